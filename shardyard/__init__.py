@@ -1,0 +1,36 @@
+"""What people run: the Python client, the worker and the command line.
+
+Importing this package loads the client and nothing of the server.
+"""
+
+from shardyard.client import (
+    Attempt,
+    BadReplyError,
+    Client,
+    Command,
+    Job,
+    RefusedError,
+    Request,
+    SettingError,
+    ShardyardError,
+    State,
+    Status,
+    UnavailableError,
+    Verdict,
+)
+
+__all__ = [
+    "Attempt",
+    "BadReplyError",
+    "Client",
+    "Command",
+    "Job",
+    "RefusedError",
+    "Request",
+    "SettingError",
+    "ShardyardError",
+    "State",
+    "Status",
+    "UnavailableError",
+    "Verdict",
+]

@@ -1,0 +1,28 @@
+"""Typed access to a Shardyard server: `Client` for users, `host.HostClient` for workers."""
+
+from shardyard.client.api import Client
+from shardyard.client.errors import (
+    BadReplyError,
+    RefusedError,
+    SettingError,
+    ShardyardError,
+    UnavailableError,
+)
+from shardyard.client.job import Job
+from shardyard.client.messages import Attempt, Command, Request, State, Status, Verdict
+
+__all__ = [
+    "Attempt",
+    "BadReplyError",
+    "Client",
+    "Command",
+    "Job",
+    "RefusedError",
+    "Request",
+    "SettingError",
+    "ShardyardError",
+    "State",
+    "Status",
+    "UnavailableError",
+    "Verdict",
+]

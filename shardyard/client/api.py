@@ -1,0 +1,179 @@
+"""The client for those who submit work and read its results.
+
+A server restart is invisible to its callers: no request is submitted twice, and no finished
+command or byte of a log is lost or repeated.
+"""
+
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Self, TypeVar
+
+from msgspec import Struct
+
+from shardyard.client.job import Job
+from shardyard.client.messages import Attempt, Command, Request, State, Status
+from shardyard.client.transport import Query, Transport, api_path
+
+DEFAULT_PATIENCE_SECONDS = 300.0
+
+_WATCH_SECONDS = 30.0
+_COMMANDS_PER_PAGE = 1000
+_LOG_CHUNK_BYTES = 1 << 20
+
+T = TypeVar("T")
+
+
+class _Submitted(Struct):
+    id: str
+
+
+class _RequestPage(Struct):
+    requests: list[Request] = []
+
+
+class _CommandPage(Struct):
+    commands: list[Command] = []
+    page_token: str | None = None
+
+
+class _AttemptPage(Struct):
+    command_attempts: list[Attempt] = []
+
+
+class Client:
+    """A connection to a Shardyard server. Safe to share between threads.
+
+    `server` and `token` default to `SHARDYARD_SERVER` and `SHARDYARD_TOKEN`. Once the server has
+    answered, an outage of up to `patience_seconds` is waited out; before that, one of seconds.
+    """
+
+    def __init__(
+        self,
+        server: str | None = None,
+        token: str | None = None,
+        *,
+        patience_seconds: float = DEFAULT_PATIENCE_SECONDS,
+    ) -> None:
+        self._transport = Transport(server, token, patience_seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def server(self) -> str:
+        return self._transport.server
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def ping(self) -> None:
+        """Raises unless the server is ready."""
+        self._transport.call("GET", "/healthz")
+
+    def submit(self, job: Job | Mapping[str, object], *, idempotency_key: str | None = None) -> str:
+        """Submits a job, or a raw request body, and returns the request's id."""
+        if not self._transport.has_answered:
+            # A submission whose reply is lost may have been stored. It deserves the full patience,
+            # which only a server that has answered once is given.
+            self.ping()
+        reply = self._transport.call(
+            "POST",
+            api_path("new_multi_command_request"),
+            body=job.submission() if isinstance(job, Job) else dict(job),
+            headers={"Idempotency-Key": idempotency_key or str(uuid.uuid4())},
+        )
+        return self._transport.parse(reply, _Submitted).id
+
+    def status(self, request_id: str, *, after: int = 0) -> Status:
+        """The request's progress now, skipping the first `after` commands to have finished."""
+        return self._get(Status, api_path("requests", request_id, "status"), {"after": after})
+
+    def watch(self, request_id: str) -> Iterator[Status]:
+        """Yields the request's status as it changes, until it is final.
+
+        Each command appears in `finished_commands` once. The exception is a canceled request,
+        which can be final before all its commands are.
+        """
+        path = api_path("requests", request_id, "status")
+        status = self.status(request_id)
+        seen = 0
+        while True:
+            yield status
+            seen += len(status.finished_commands)
+            if status.state.is_final and seen >= status.finished_count:
+                return
+            time.sleep(status.retry_after_seconds)
+            query = {"version": status.version, "after": seen, "wait_seconds": int(_WATCH_SECONDS)}
+            status = self._get(Status, path, query, held_seconds=_WATCH_SECONDS)
+
+    def wait(self, request_id: str) -> Status:
+        """Blocks until the request is final, and returns its last status."""
+        return deque(self.watch(request_id), maxlen=1)[0]
+
+    def cancel(self, request_id: str) -> Request:
+        """Cancels the request unless it is final. Returns it as it was just before."""
+        reply = self._transport.call("POST", api_path("requests", request_id, "cancel"))
+        return self._transport.parse(reply, Request)
+
+    def request(self, request_id: str) -> Request:
+        """The request with all its commands and attempts. For progress, `status` is cheaper."""
+        return self._get(Request, api_path("requests", request_id))
+
+    def requests(
+        self,
+        *,
+        user: str | None = None,
+        state: State | None = None,
+        offset: int = 0,
+        count: int = 20,
+    ) -> list[Request]:
+        """Requests, newest first."""
+        query = {"user": user, "state": state, "offset": offset, "count": count}
+        return self._get(_RequestPage, api_path("requests"), query).requests
+
+    def command(self, request_id: str, command_id: str) -> Command:
+        return self._get(Command, api_path("requests", request_id, "commands", command_id))
+
+    def commands(self, request_id: str, *, state: State | None = None) -> Iterator[Command]:
+        """The request's commands in order, fetched a page at a time."""
+        path = api_path("requests", request_id, "commands")
+        page_token = None
+        while True:
+            query = {"state": state, "page_size": _COMMANDS_PER_PAGE, "page_token": page_token}
+            page = self._get(_CommandPage, path, query)
+            yield from page.commands
+            if not (page_token := page.page_token):
+                return
+
+    def attempts(self, command: Command) -> list[Attempt]:
+        """The command's attempts, oldest first."""
+        path = api_path("requests", command.request_id, "commands", command.id, "command_attempts")
+        return self._get(_AttemptPage, path).command_attempts
+
+    def log(self, attempt: Attempt, *, offset: int = 0) -> Iterator[bytes]:
+        """The attempt's output from `offset` up to its `log_bytes`, in chunks of bounded size."""
+        path = log_path(attempt.request_id, attempt.command_id, attempt.attempt_id)
+        while offset < attempt.log_bytes:
+            limit = min(_LOG_CHUNK_BYTES, attempt.log_bytes - offset)
+            chunk = self._transport.call("GET", path, query={"offset": offset, "limit": limit})
+            if not chunk:
+                return
+            offset += len(chunk)
+            yield chunk
+
+    def _get(
+        self, message_type: type[T], path: str, query: Query | None = None, held_seconds: float = 0
+    ) -> T:
+        reply = self._transport.call("GET", path, query=query, held_seconds=held_seconds)
+        return self._transport.parse(reply, message_type)
+
+
+def log_path(request_id: str, command_id: str, attempt_id: str) -> str:
+    return api_path(
+        "requests", request_id, "commands", command_id, "command_attempts", attempt_id, "log"
+    )

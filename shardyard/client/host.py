@@ -1,0 +1,146 @@
+"""The client for a host: it leases tasks, and reports on them and on itself.
+
+Each method makes one try. When to give up depends on what the host is doing, so repeating a
+call is left to the caller, and every call here can be repeated safely.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from shardyard.client.api import log_path
+from shardyard.client.transport import Transport, api_path
+
+MAX_LOG_CHUNK_BYTES = 1 << 20
+
+_FEATURES = ("argv",)
+
+
+class KeyValue(Struct, frozen=True):
+    key: str
+    value: str = ""
+
+
+class Device(Struct, frozen=True):
+    device_serial: str
+    run_target: str
+    state: str = "Available"
+    extra_info: Sequence[KeyValue] = ()
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    """A leased task, with the attempt that the lease opened."""
+
+    request_id: str
+    command_id: str
+    task_id: str
+    attempt_id: str
+    argv: list[str]
+    device_serials: list[str]
+    env_vars: list[KeyValue] = []
+    invocation_timeout_millis: int = 0
+    shard_index: int = 0
+    shard_count: int = 1
+    run_index: int = 0
+    attempt_index: int = 0
+
+
+class Lease(Struct, frozen=True):
+    heartbeat_seconds: float
+    tasks: list[Task] = []
+    retry_after_seconds: float = 0
+
+
+class Event(Struct, frozen=True):
+    """Something that happened to an attempt, in the protocol's words."""
+
+    type: str
+    data: Mapping[str, str] = {}
+
+
+class _EventReply(Struct):
+    stop_attempt_ids: frozenset[str] = frozenset()
+
+
+class HostClient:
+    """One host's connection to the server. Safe to share between threads."""
+
+    def __init__(
+        self, server: str | None, token: str | None = None, *, hostname: str, cluster: str
+    ) -> None:
+        self.hostname = hostname
+        self.cluster = cluster
+        self._started_at_millis = time.time_ns() // 1_000_000
+        self._transport = Transport(server, token, patience_seconds=0)
+
+    @property
+    def server(self) -> str:
+        return self._transport.server
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def lease(
+        self,
+        devices: Sequence[Device],
+        *,
+        lease_id: str,
+        wait_seconds: int = 0,
+        num_tasks: int | None = None,
+    ) -> Lease:
+        """Asks for tasks for the available `devices`, and ends this host's earlier poll.
+
+        Repeating a `lease_id` gives the same tasks again, so a lost reply strands nothing.
+        """
+        body = {
+            "hostname": self.hostname,
+            "cluster": self.cluster,
+            "features": _FEATURES,
+            "device_infos": devices,
+            "lease_id": lease_id,
+            "wait_seconds": wait_seconds,
+            "num_tasks": len(devices) if num_tasks is None else num_tasks,
+        }
+        path = api_path("tasks", "leasehosttasks")
+        reply = self._transport.call("POST", path, body=body, held_seconds=wait_seconds)
+        return self._transport.parse(reply, Lease)
+
+    def report(self, event: Event, tasks: Sequence[Task]) -> frozenset[str]:
+        """Reports `event` for each task. Returns the ids of the attempts that must stop."""
+        events = [
+            {
+                "type": event.type,
+                "data": event.data,
+                "time": int(time.time()),
+                "hostname": self.hostname,
+                "task_id": task.task_id,
+                "attempt_id": task.attempt_id,
+                "device_serials": task.device_serials,
+            }
+            for task in tasks
+        ]
+        path = api_path("command_events")
+        reply = self._transport.call("POST", path, body={"command_events": events})
+        return self._transport.parse(reply or b"{}", _EventReply).stop_attempt_ids
+
+    def append_log(self, task: Task, offset: int, chunk: bytes) -> None:
+        path = log_path(task.request_id, task.command_id, task.attempt_id)
+        self._transport.call("POST", path, query={"offset": offset}, body=chunk)
+
+    def report_devices(self, devices: Sequence[Device]) -> None:
+        self._host_event(type="DeviceSnapshot", cluster=self.cluster, device_infos=devices)
+
+    def report_state(self, state: str) -> None:
+        self._host_event(type="HostStateChanged", state=state)
+
+    def _host_event(self, **fields: object) -> None:
+        event = {
+            "hostname": self.hostname,
+            "time": int(time.time()),
+            "test_harness": "SHARDYARD",
+            # A later start time is how the server knows that a host which quit is back.
+            "data": {"test_harness_start_time_ms": str(self._started_at_millis)},
+            **fields,
+        }
+        self._transport.call("POST", api_path("host_events"), body={"host_events": [event]})

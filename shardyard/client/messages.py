@@ -1,0 +1,154 @@
+"""What the server says about requests, commands and attempts, as typed records.
+
+Integers are integers and times are in UTC, whatever their form on the wire. Unknown fields are
+ignored, so an older client works with a newer server.
+"""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class State(StrEnum):
+    """Whether work has run. `UNKNOWN` is the protocol's word for pending."""
+
+    UNKNOWN = "UNKNOWN"
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    CANCELED = "CANCELED"
+    COMPLETED = "COMPLETED"
+    ERROR = "ERROR"
+    FATAL = "FATAL"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.UNKNOWN, State.QUEUED, State.RUNNING)
+
+
+class Verdict(StrEnum):
+    """How finished work went, from worst to best."""
+
+    FAILED = "FAILED"
+    NO_RESULT = "NO_RESULT"
+    FLAKY = "FLAKY"
+    PASSED = "PASSED"
+
+    @property
+    def is_pass(self) -> bool:
+        return self in (Verdict.FLAKY, Verdict.PASSED)
+
+
+class Work(Struct, kw_only=True):
+    """What requests, commands and attempts have in common."""
+
+    state: State
+    create_time: datetime | None = None
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    total_test_count: int = 0
+    passed_test_count: int = 0
+    failed_test_count: int = 0
+    failed_test_run_count: int = 0
+
+    def __post_init__(self) -> None:
+        self.create_time = _in_utc(self.create_time)
+        self.start_time = _in_utc(self.start_time)
+        self.end_time = _in_utc(self.end_time)
+
+    @property
+    def duration_seconds(self) -> float | None:
+        """From the start to the end, once it has both."""
+        if self.start_time is None or self.end_time is None:
+            return None
+        return (self.end_time - self.start_time).total_seconds()
+
+
+class Attempt(Work, kw_only=True):
+    """One execution of a task on one host."""
+
+    request_id: str
+    command_id: str
+    attempt_id: str
+    task_id: str
+    run_index: int = 0
+    attempt_index: int = 0
+    hostname: str = ""
+    device_serials: list[str] = []
+    exit_code: int | None = None
+    summary: str = ""
+    error: str = ""
+    log_bytes: int = 0
+
+    @property
+    def has_failures(self) -> bool:
+        return self.failed_test_count > 0 or self.failed_test_run_count > 0
+
+
+class Command(Work, kw_only=True):
+    """One shard of a request."""
+
+    id: str
+    request_id: str
+    name: str = ""
+    command_line: str = ""
+    argv: list[str] = []
+    cluster: str = ""
+    run_target: str = ""
+    run_count: int = 1
+    attempt_count: int = 0
+    verdict: Verdict | None = None
+    cancel_reason: str = ""
+    cancel_message: str = ""
+
+    @property
+    def shard(self) -> int:
+        """Its place in the request, from 0: the shard index, if there is one command info."""
+        return int(self.id) - 1
+
+
+class StateCount(Struct):
+    state: State
+    count: int = 0
+
+
+class RequestSummary(Work, kw_only=True):
+    """What every reply about a request holds, however large the request is."""
+
+    id: str
+    name: str = ""
+    user: str = ""
+    verdict: Verdict | None = None
+    cancel_reason: str = ""
+    cancel_message: str = ""
+    command_count: int = 0
+    state_stats: list[StateCount] = []
+
+    def count(self, *states: State) -> int:
+        """How many of its commands are in one of `states`."""
+        return sum(entry.count for entry in self.state_stats if entry.state in states)
+
+
+class Request(RequestSummary, kw_only=True):
+    """A request. In a list it comes without its commands and attempts."""
+
+    tags: list[str] = []
+    priority: int = 0
+    command_line: str = ""
+    cluster: str = ""
+    run_target: str = ""
+    commands: list[Command] = []
+    command_attempts: list[Attempt] = []
+
+
+class Status(RequestSummary, kw_only=True):
+    """A request's progress, with the commands that have finished since the last look."""
+
+    version: int
+    finished_count: int = 0
+    finished_commands: list[Command] = []
+    retry_after_seconds: float = 0
+
+
+def _in_utc(time: datetime | None) -> datetime | None:
+    return time.replace(tzinfo=UTC) if time and time.tzinfo is None else time

@@ -1,0 +1,204 @@
+"""HTTP calls to one server, with every failure turned into a `ShardyardError`.
+
+Calls are repeated after a passing fault, so each one made through here must be idempotent. They
+go to the given address alone: proxy variables are ignored and redirects are not followed, which
+keeps the token from reaching anyone else.
+"""
+
+import http.client
+import logging
+import os
+import random
+import time
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+
+from shardyard.client.errors import BadReplyError, RefusedError, SettingError, UnavailableError
+
+DEFAULT_SERVER = "http://127.0.0.1:8080"
+
+# A server that has never answered is more likely a wrong address than a restart.
+_FIRST_CONTACT_PATIENCE_SECONDS = 2.0
+_FIRST_CONTACT_READ_SECONDS = 8.0
+_CONNECT_SECONDS = 4.0
+_READ_SECONDS = 30.0
+_IDLE_CONNECTIONS = 256
+_PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Query = Mapping[str, str | int | float | None]
+
+
+class _Problem(msgspec.Struct):
+    code: int
+    message: str
+
+
+class _ErrorEnvelope(msgspec.Struct):
+    error: _Problem
+
+
+def api_path(*segments: str) -> str:
+    """The path of an API route. No segment can add to the route or leave it."""
+    return "/api/v1/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
+def backoff_seconds() -> Iterator[float]:
+    """Endless pauses between tries, jittered so that a fleet does not come back in step."""
+    # The usual failure is a kept-alive connection that the server has just closed.
+    yield 0.0
+    pause = 0.05
+    while True:
+        yield pause * random.uniform(0.5, 1.0)
+        pause = min(2 * pause, 1.0)
+
+
+class Transport:
+    """A pool of connections to one server. Safe to share between threads."""
+
+    def __init__(self, server: str | None, token: str | None, patience_seconds: float) -> None:
+        url = _parse_server(server or os.environ.get("SHARDYARD_SERVER") or DEFAULT_SERVER)
+        self.server = url.url.rstrip("/")
+        self.has_answered = False
+        self._prefix = (url.path or "").rstrip("/")
+        self._headers = _authorization(token or os.environ.get("SHARDYARD_TOKEN", ""))
+        self._patience_seconds = patience_seconds
+        self._in_outage = False
+        self._pool = urllib3.connection_from_url(self.server, maxsize=_IDLE_CONNECTIONS)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: object = None,
+        headers: Mapping[str, str] | None = None,
+        held_seconds: float = 0,
+    ) -> bytes:
+        """Returns the reply's body. A `body` of bytes is sent as it is, any other as JSON.
+
+        `held_seconds` is how long the server has been asked to keep the call open.
+        """
+        target = self._prefix + path
+        if given := {key: value for key, value in (query or {}).items() if value is not None}:
+            target += "?" + urlencode(given)
+        all_headers = {**self._headers, **(headers or {})}
+        if body is None:
+            payload = None
+        elif isinstance(body, bytes):
+            payload, all_headers["Content-Type"] = body, "application/octet-stream"
+        else:
+            payload, all_headers["Content-Type"] = msgspec.json.encode(body), "application/json"
+
+        pauses = backoff_seconds()
+        give_up_at = None
+        while True:
+            try:
+                return self._call_once(method, target, payload, all_headers, held_seconds)
+            except UnavailableError as error:
+                pause = next(pauses)
+                give_up_at = give_up_at or time.monotonic() + self._patience_now_seconds()
+                if time.monotonic() >= give_up_at:
+                    raise
+                if pause and self.has_answered and not self._in_outage:
+                    self._in_outage = True
+                    _log.warning("%s Trying again for up to %g s.", error, self._patience_seconds)
+                time.sleep(pause)
+
+    def parse(self, reply: bytes, message_type: type[T]) -> T:
+        """Reads a JSON reply, in which integers come as strings."""
+        try:
+            return msgspec.json.decode(reply, type=message_type, strict=False)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise self._not_shardyard(str(error)) from error
+
+    def _patience_now_seconds(self) -> float:
+        if self.has_answered:
+            return self._patience_seconds
+        return min(self._patience_seconds, _FIRST_CONTACT_PATIENCE_SECONDS)
+
+    def _call_once(
+        self,
+        method: str,
+        target: str,
+        payload: bytes | None,
+        headers: Mapping[str, str],
+        held_seconds: float,
+    ) -> bytes:
+        read_seconds = _READ_SECONDS if self.has_answered else _FIRST_CONTACT_READ_SECONDS
+        try:
+            response = self._pool.urlopen(
+                method,
+                target,
+                body=payload,
+                headers=headers,
+                retries=False,
+                redirect=False,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=read_seconds + held_seconds),
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise UnavailableError(f"Cannot reach {self.server}: {_reason(error)}.") from error
+
+        if response.status in (200, 204):
+            self.has_answered, self._in_outage = True, False
+            return response.data
+        message = _error_message(response.data)
+        if response.status in _PASSING_STATUSES:
+            detail = (message or f"HTTP status {response.status}").rstrip(".")
+            raise UnavailableError(f"{self.server} is not available: {detail}.")
+        if message is None:
+            raise self._not_shardyard(f"HTTP status {response.status}")
+        raise RefusedError(message, response.status)
+
+    def _not_shardyard(self, detail: str) -> BadReplyError:
+        return BadReplyError(f"{self.server} does not answer like a Shardyard server ({detail}).")
+
+
+def _parse_server(server: str) -> urllib3.util.Url:
+    server = server.strip()
+    try:
+        url = urllib3.util.parse_url(server if "://" in server else f"http://{server}")
+    except ValueError:
+        url = urllib3.util.Url()
+    if url.auth:
+        raise SettingError("The server's address holds a user name. Set SHARDYARD_TOKEN instead.")
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        raise SettingError(f"{server!r} is not a server's address, such as {DEFAULT_SERVER}.")
+    return url
+
+
+def _authorization(token: str) -> dict[str, str]:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise SettingError("SHARDYARD_TOKEN holds characters that no token has.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _error_message(reply: bytes) -> str | None:
+    try:
+        return msgspec.json.decode(reply, type=_ErrorEnvelope, strict=False).error.message
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _reason(error: BaseException) -> str:
+    """The root cause in a few words, without the layers that urllib3 wraps around it."""
+    while cause := error.__cause__ or next(
+        (argument for argument in error.args if isinstance(argument, BaseException)), None
+    ):
+        error = cause
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    if isinstance(error, http.client.BadStatusLine):
+        return "the reply is not HTTP"
+    return str(error)
