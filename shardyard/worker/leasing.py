@@ -1,0 +1,129 @@
+"""Keeps one long poll open for the worker's free devices.
+
+There is never a second, so no device is offered twice. When the open poll no longer says what the
+worker wants, the server is asked to end it. Hanging up instead would lose any tasks that were
+already on their way.
+"""
+
+import contextlib
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shardyard.client.errors import BadReplyError, ShardyardError, UnavailableError
+from shardyard.client.host import Device, HostClient, Lease
+from shardyard.client.transport import backoff_seconds
+from shardyard.worker.courier import Courier
+from shardyard.worker.roster import Roster
+
+_POLL_SECONDS = 30
+# On a busy server a poll returns by itself within this time, which saves the call that ends it.
+_STALE_POLL_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class _Poll:
+    devices: list[Device]
+    was_ended: bool = False
+
+
+class Leaser:
+    """`poll` and `end_stale_polls` each take a thread, and return some time after `close`."""
+
+    def __init__(
+        self, host: HostClient, courier: Courier, roster: Roster, accept: Callable[[Lease], None]
+    ) -> None:
+        """`accept` must put the lease's tasks on the roster before it returns."""
+        self._host = host
+        self._courier = courier
+        self._roster = roster
+        self._accept = accept
+        self._changed = roster.changed  # Guards the fields below too.
+        self._open_poll: _Poll | None = None
+        self._is_ending_poll = False
+        self._is_closed = False
+        self._has_leased = False
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def poll(self) -> None:
+        """Leases until closed. Raises if the server refuses this worker."""
+        while lease := self._next_lease():
+            self._accept(lease)
+
+    def end_stale_polls(self) -> None:
+        while self._wait_for_stale_poll():
+            # This can overtake the poll or fail, and then the next round sends it again.
+            with contextlib.suppress(ShardyardError):
+                self._host.lease([], lease_id=str(uuid.uuid4()), num_tasks=0)
+            with self._changed:
+                self._is_ending_poll = False
+                self._changed.notify_all()
+
+    def _next_lease(self) -> Lease | None:
+        # A failed call may have leased tasks, which only the same id can get back.
+        lease_id = str(uuid.uuid4())
+        pauses = backoff_seconds()
+        while poll := self._begin_poll():
+            try:
+                lease = self._send(poll, lease_id)
+            except (UnavailableError, BadReplyError) as error:
+                if isinstance(error, BadReplyError) and not self._has_leased:
+                    raise
+                if (pause_seconds := next(pauses)) and not self._is_closed:
+                    self._courier.note_failure(error)
+                    self._pause(pause_seconds)
+                continue
+            self._has_leased = True
+            self._courier.note_success()
+            if not lease.tasks and not poll.was_ended:
+                self._pause(lease.retry_after_seconds)
+            return lease
+        return None
+
+    def _begin_poll(self) -> _Poll | None:
+        def can_poll() -> bool:
+            # A call sent to end the last poll must land first, or it would end this one.
+            return not self._is_ending_poll and bool(self._roster.free_devices())
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or can_poll())
+            self._open_poll = None if self._is_closed else _Poll(self._roster.free_devices())
+            return self._open_poll
+
+    def _send(self, poll: _Poll, lease_id: str) -> Lease:
+        # The first call is not held, because its reply says how often to send heartbeats.
+        wait_seconds = _POLL_SECONDS if self._has_leased else 0
+        try:
+            return self._host.lease(poll.devices, lease_id=lease_id, wait_seconds=wait_seconds)
+        finally:
+            with self._changed:
+                self._open_poll = None
+                self._changed.notify_all()
+
+    def _pause(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed, seconds)
+
+    def _wait_for_stale_poll(self) -> bool:
+        """Returns false once there will be no more polls."""
+
+        def has_work() -> bool:
+            poll = self._open_poll
+            return self._is_closed or bool(poll and poll.devices != self._roster.free_devices())
+
+        with self._changed:
+            while True:
+                self._changed.wait_for(has_work)
+                poll = self._open_poll
+                if poll is None:
+                    return False
+                if not self._returns_soon(poll):
+                    poll.was_ended = self._is_ending_poll = True
+                    return True
+
+    def _returns_soon(self, poll: _Poll) -> bool:
+        return self._changed.wait_for(lambda: self._open_poll is not poll, _STALE_POLL_SECONDS)

@@ -1,0 +1,194 @@
+"""A worker from start to exit.
+
+    running --SIGTERM--> draining --SIGTERM--> stopping        SIGINT goes straight to stopping
+
+Draining takes no new tasks and finishes those it has. Stopping ends them, hands them back, and
+exits in bounded time whatever the server does. Every call to the server is therefore made on a
+daemon thread, and the main thread only waits for news.
+"""
+
+import contextlib
+import enum
+import logging
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from shardyard.client.errors import ShardyardError
+from shardyard.client.host import HostClient, Lease
+from shardyard.worker.attempt import Attempt
+from shardyard.worker.config import WorkerConfig
+from shardyard.worker.courier import Courier
+from shardyard.worker.folders import WorkFolder
+from shardyard.worker.heartbeat import Heartbeat
+from shardyard.worker.leasing import Leaser
+from shardyard.worker.roster import Roster
+
+_SHUTTING_DOWN = "Handed back: the worker was shutting down."
+# A draining worker may have no one left to stop it, so it does not wait for a server for ever.
+_DRAIN_PATIENCE_SECONDS = 15 * 60
+_LAST_CALL_SECONDS = 1.5
+
+_log = logging.getLogger(__name__)
+
+
+class _Phase(enum.IntEnum):
+    RUNNING = enum.auto()
+    DRAINING = enum.auto()
+    STOPPING = enum.auto()
+
+
+class Worker:
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
+        self._host = HostClient(config.server, hostname=config.name, cluster=config.cluster)
+        self._work_folder = WorkFolder(config.work_dir)
+        self._courier = Courier()
+        self._roster = Roster(config.devices())
+        self._heartbeat = Heartbeat(self._host, self._courier, self._roster)
+        self._leaser = Leaser(self._host, self._courier, self._roster, self._accept)
+        # Steps for the main thread to take. A SimpleQueue can be used from a signal handler.
+        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._phase = _Phase.RUNNING
+        self._is_leasing = True
+        self._has_had_sigterm = False
+        self._failure: Exception | None = None
+
+    def run(self, *, drain_on_eof: bool = False) -> None:
+        """Works until told to end. Call it on the main thread, where signals arrive."""
+        config = self._config
+        self._work_folder.create()
+        self._handle_signals()
+        _log.info(
+            "Worker %s offers %d slot(s) to cluster %s at %s.",
+            *(config.name, config.slots, config.cluster, self._host.server),
+        )
+        self._spawn(self._heartbeat.run)
+        self._spawn(self._leaser.end_stale_polls)
+        self._spawn(self._leaser.poll, then=self._note_leasing_ended)
+        if drain_on_eof:
+            self._spawn(_read_stdin_to_the_end, then=self._drain_as_orphan)
+
+        while self._is_busy() and self._phase < _Phase.STOPPING:
+            # A signal that lands on another thread is handled only when this one wakes.
+            with contextlib.suppress(queue.Empty):
+                self._news.get(timeout=0.5)()
+        self._stop_attempts()
+        self._heartbeat.close()
+        self._say_goodbye()
+        if self._failure:
+            raise self._failure
+        _log.info("Worker %s has stopped.", config.name)
+
+    def _handle_signals(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._news.put(self._on_sigterm))
+        signal.signal(signal.SIGINT, lambda *_: self._news.put(self._stop))
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As nohup leaves it.
+            signal.signal(signal.SIGHUP, lambda *_: self._news.put(self._stop))
+
+    def _spawn(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
+        """Does `work` on a new thread, and `then` on the main one."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._news.put(partial(self._fail, error))
+            self._news.put(then)
+
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def _accept(self, lease: Lease) -> None:
+        self._heartbeat.set_period(lease.heartbeat_seconds)
+        for task in lease.tasks:
+            attempt = Attempt(
+                task, self._host, self._courier, self._work_folder, self._config.grace_seconds
+            )
+            # On the roster first: a stop then either finds it there or is seen on the next line.
+            self._roster.add(attempt)
+            if self._phase > _Phase.RUNNING:
+                attempt.stop(_SHUTTING_DOWN)
+            try:
+                self._spawn(partial(self._run_attempt, attempt))
+            except RuntimeError as error:
+                # Left unconfirmed, the lease is taken back and goes to another host.
+                self._roster.remove(attempt)
+                _log.error("Task %s cannot be taken on: %s.", task.task_id, error)
+
+    def _run_attempt(self, attempt: Attempt) -> None:
+        try:
+            attempt.run()
+        finally:
+            self._roster.remove(attempt)
+
+    def _is_busy(self) -> bool:
+        return self._is_leasing or bool(self._roster.attempts())
+
+    def _note_leasing_ended(self) -> None:
+        self._is_leasing = False
+
+    def _on_sigterm(self) -> None:
+        if self._has_had_sigterm:
+            self._stop()
+        else:
+            self._has_had_sigterm = True
+            self._drain()
+
+    def _drain_as_orphan(self) -> None:
+        # The server that started this worker is dead. Its next one takes over the name.
+        self._heartbeat.speaks_for_host = False
+        self._drain()
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._drain()
+
+    def _drain(self) -> None:
+        if self._phase < _Phase.DRAINING:
+            self._phase = _Phase.DRAINING
+            self._courier.patience_seconds = _DRAIN_PATIENCE_SECONDS
+            self._leaser.close()
+            if count := len(self._roster.attempts()):
+                _log.info("Draining: %d task(s) to finish. SIGINT stops them.", count)
+
+    def _stop(self) -> None:
+        self._phase = _Phase.STOPPING
+        self._leaser.close()
+
+    def _stop_attempts(self) -> None:
+        for attempt in self._roster.attempts():
+            attempt.stop(_SHUTTING_DOWN)
+        self._wait_until_idle(self._config.grace_seconds + _LAST_CALL_SECONDS)
+        for attempt in self._roster.attempts():
+            attempt.abandon_output()
+        self._wait_until_idle(_LAST_CALL_SECONDS)
+        for attempt in self._roster.attempts():
+            _log.warning("Task %s was not reported; it will run again.", attempt.task.task_id)
+            attempt.remove_folder()
+
+    def _wait_until_idle(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(queue.Empty):
+            while self._is_busy():
+                self._news.get(timeout=max(0, deadline - time.monotonic()))()
+
+    def _say_goodbye(self) -> None:
+        def report() -> None:
+            with contextlib.suppress(ShardyardError):
+                self._host.report_state("KILLING" if self._phase is _Phase.STOPPING else "QUITTING")
+
+        if self._heartbeat.speaks_for_host:
+            thread = threading.Thread(target=report, daemon=True)
+            thread.start()
+            thread.join(_LAST_CALL_SECONDS)
+
+
+def _read_stdin_to_the_end() -> None:
+    # Not through sys.stdin, whose lock a daemon thread would still hold when Python exits.
+    with contextlib.suppress(OSError):
+        while os.read(0, 4096):
+            pass
