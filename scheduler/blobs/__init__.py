@@ -1,0 +1,5 @@
+"""Where bytes too large for a record live: the port, and one module for each back end."""
+
+from scheduler.blobs.port import Blobs
+
+__all__ = ["Blobs"]

@@ -1,0 +1,57 @@
+"""The embedded back end's folder: its layout, its format version and its one owner."""
+
+import fcntl
+import time
+from pathlib import Path
+from typing import IO
+
+from scheduler.blobs.folder import write_durably
+from scheduler.errors import StartupError
+
+FORMAT_VERSION = 1
+_LOCK_WAIT_SECONDS = 2  # A server that was just killed takes a moment to let go.
+
+
+class DataFolder:
+    def __init__(self, path: str | Path) -> None:
+        """Makes the folder if need be. One in a newer format is refused, untouched."""
+        self.path = Path(path).expanduser().absolute()
+        self.database = self.path / "records.sqlite3"
+        self.blobs = self.path / "blobs"
+        try:
+            self._check_format()
+        except OSError as error:
+            raise StartupError(
+                f"Cannot use {self.path} as the data folder: {error.strerror}."
+            ) from error
+
+    def _check_format(self) -> None:
+        marker = self.path / "FORMAT"
+        if not marker.exists():
+            write_durably(marker, b"%d\n" % FORMAT_VERSION)
+        text = marker.read_bytes().strip()
+        if not (text.isdigit() and len(text) < 10 and int(text) > 0):
+            raise StartupError(f"{marker} should hold a format version, such as {FORMAT_VERSION}.")
+        if int(text) > FORMAT_VERSION:
+            raise StartupError(
+                f"The data folder {self.path} is in format {int(text)}, which is newer than the "
+                f"format {FORMAT_VERSION} that this Shardyard reads. Upgrade Shardyard."
+            )
+
+    def lock(self) -> IO[bytes]:
+        """Claims the folder for one server, until every process has closed the returned file."""
+        file = (self.path / "lock").open("ab")
+        give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > give_up_at:
+                    file.close()
+                    raise StartupError(
+                        f"Another server is using the data folder {self.path}. "
+                        "Stop it, or choose another folder with --data."
+                    ) from None
+                time.sleep(0.05)
+            else:
+                return file

@@ -1,0 +1,33 @@
+"""The ways in which a use case refuses. Each message is written for the person who will read it."""
+
+
+class SchedulerError(Exception):
+    """A refusal that is no bug."""
+
+
+class InvalidError(SchedulerError):
+    """The input can never be accepted as it is."""
+
+
+class TooLargeError(InvalidError):
+    """The input is past a limit on size."""
+
+
+class ForbiddenError(SchedulerError):
+    """The caller may not do this."""
+
+
+class NotFoundError(SchedulerError):
+    """The input names something that does not exist."""
+
+
+class ConflictError(SchedulerError):
+    """The input contradicts what is already stored."""
+
+
+class UnavailableError(SchedulerError):
+    """A passing fault. The work may or may not have been done, so the caller repeats it."""
+
+
+class StartupError(SchedulerError):
+    """The service cannot start with these settings or this data."""

@@ -1,0 +1,13 @@
+"""Typed records, each declared once with its indexes.
+
+    Specification -- Request --< Command --< Task        (until the command is final)
+                                    |          | held by
+                                    `------< Attempt --< LogChunk
+    Host --< Device                            `-- Progress
+
+Importing any module here imports them all, so no record is ever stored without its indexes.
+"""
+
+from scheduler.records import attempts, fleet, requests, submission, system, tasks
+
+__all__ = ["attempts", "fleet", "requests", "submission", "system", "tasks"]

@@ -1,0 +1,190 @@
+"""Attempts, the events that drive them, and the progress and output that they leave."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from scheduler.records.base import (
+    Record,
+    Timestamp,
+    Value,
+    descending,
+    due,
+    index,
+    microseconds,
+    position,
+)
+from scheduler.records.enums import ErrorType, State
+from scheduler.records.requests import Counts, command_key
+from scheduler.records.tasks import task_key
+
+
+class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a host says of an attempt. None means that it has not said."""
+
+    status: str | None = None
+    error: str | None = None
+    error_status: str | None = None
+    summary: str | None = None
+    subprocess_command_error: str | None = None
+    exit_code: int | None = None
+    total_test_count: int | None = None
+    failed_test_count: int | None = None
+    passed_test_count: int | None = None
+    failed_test_run_count: int | None = None
+    device_lost_detected: int | None = None
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(
+            self.total_test_count or 0,
+            self.failed_test_count or 0,
+            self.passed_test_count or 0,
+            self.failed_test_run_count or 0,
+        )
+
+
+class GroupStatus(Value, kw_only=True):
+    name: str = ""
+    total_test_count: int = 0
+    completed_test_count: int = 0
+    failed_test_count: int = 0
+    passed_test_count: int = 0
+    is_complete: bool = False
+    elapsed_time: int = 0
+    failure_message: str | None = None
+
+
+class InvocationStatus(Value, kw_only=True):
+    test_group_statuses: list[GroupStatus] = []
+
+
+class Event(Value, kw_only=True):
+    type: str
+    task_id: str
+    attempt_id: str
+    time: float | None = None
+    """By the host's clock. It orders the events of one attempt, and nothing else."""
+    data: Report = Report()
+    invocation_status: InvocationStatus | None = None
+
+
+class Attempt(Record, kw_only=True):
+    id: str
+    request_id: int
+    command_id: int
+    task_number: int = 0
+    number: int
+    """1 for the first attempt of its command, and so on."""
+    run_index: int = 0
+    attempt_index: int = 0
+    hostname: str
+    device_serials: list[str]
+    on_worker: bool = False
+    """Held by a Shardyard worker, not by a Tradefed host."""
+
+    state: State = State.UNKNOWN
+    report: Report = Report()
+    error_reason: str | None = None
+    error_type: ErrorType | None = None
+    abandoned: bool = False
+    """The server ended it, because its host fell silent or never confirmed the lease."""
+    last_event_time: float | None = None
+    expires_at: Timestamp | None = None
+    """Set exactly while it is not final."""
+    log_bytes: int = 0
+
+    created_at: Timestamp
+    updated_at: Timestamp
+    started_at: Timestamp | None = None
+    ended_at: Timestamp | None = None
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def command_key(self) -> str:
+        return command_key(self.request_id, self.command_id)
+
+    @property
+    def task_key(self) -> str:
+        return task_key(self.request_id, self.command_id, self.task_number)
+
+    @property
+    def unconfirmed(self) -> bool:
+        """A worker confirms a lease before it starts anything, so nothing has run yet."""
+        return self.on_worker and self.state is State.UNKNOWN
+
+    @property
+    def taken_back(self) -> bool:
+        return self.abandoned and self.state is State.CANCELED
+
+
+def _newest_first(attempt: Attempt) -> str:
+    return position(descending(microseconds(attempt.created_at)))
+
+
+@index(Attempt)
+def attempts_by_command(attempt: Attempt) -> Iterator[str]:
+    yield position(attempt.request_id, attempt.command_id, attempt.number)
+
+
+@index(Attempt)
+def attempts_by_age(attempt: Attempt) -> Iterator[str]:
+    yield _newest_first(attempt)
+
+
+@index(Attempt)
+def attempts_by_host(attempt: Attempt) -> Iterator[str]:
+    yield position(attempt.hostname) + _newest_first(attempt)
+
+
+@index(Attempt)
+def attempts_by_device(attempt: Attempt) -> Iterator[str]:
+    for serial in attempt.device_serials:
+        yield position(serial) + _newest_first(attempt)
+
+
+@index(Attempt)
+def attempts_by_deadline(attempt: Attempt) -> list[str]:
+    return due(attempt.expires_at)
+
+
+class Progress(Record, kw_only=True):
+    """An attempt's latest invocation status. It is apart because it can be large."""
+
+    attempt_id: str
+    request_id: int
+    command_id: int
+    attempt_number: int
+    run_count: int
+    groups: list[GroupStatus]
+
+    @property
+    def key(self) -> str:
+        return self.attempt_id
+
+
+@index(Progress)
+def progress_by_command(progress: Progress) -> Iterator[str]:
+    yield position(progress.request_id, progress.command_id, descending(progress.attempt_number))
+
+
+class LogChunk(Record, kw_only=True):
+    """An immutable piece of an attempt's output. A large one is in the blob store."""
+
+    attempt_id: str
+    start: int
+    end: int
+    data: bytes = b""
+    blob: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.attempt_id}-{self.start}"
+
+
+@index(LogChunk)
+def chunks_by_end(chunk: LogChunk) -> Iterator[str]:
+    yield position(chunk.attempt_id, chunk.end)

@@ -1,0 +1,187 @@
+"""Requests and their commands.
+
+Both hold counters, changed in the transaction that changes what they count, so that deciding a
+state never means reading the records below. Neither holds a command line or requirements: those
+are derived from the specification, which keeps 2,000 commands within one commit.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from scheduler.records.base import (
+    Record,
+    Timestamp,
+    descending,
+    due,
+    index,
+    microseconds,
+    position,
+)
+from scheduler.records.enums import CancelReason, ErrorReason, RequestType, State, Verdict
+from scheduler.records.submission import Context
+
+
+class Counts(Struct, frozen=True, omit_defaults=True):
+    total_test_count: int = 0
+    failed_test_count: int = 0
+    passed_test_count: int = 0
+    failed_test_run_count: int = 0
+
+    @property
+    def failing(self) -> bool:
+        return self.failed_test_count > 0 or self.failed_test_run_count > 0
+
+    def plus(self, other: "Counts", times: int = 1) -> "Counts":
+        return Counts(
+            self.total_test_count + times * other.total_test_count,
+            self.failed_test_count + times * other.failed_test_count,
+            self.passed_test_count + times * other.passed_test_count,
+            self.failed_test_run_count + times * other.failed_test_run_count,
+        )
+
+
+class Cancellation(Struct, frozen=True, omit_defaults=True):
+    reason: CancelReason
+    message: str | None = None
+
+
+class Request(Record, kw_only=True):
+    id: int
+    user: str
+    name: str | None = None
+    tags: list[str] = []
+    type: RequestType = RequestType.UNMANAGED
+    priority: int = 0
+    max_concurrent_tasks: int = 0
+    command_count: int
+
+    state: State = State.UNKNOWN
+    verdict: Verdict | None = None
+    cancellation: Cancellation | None = None
+    """Why it was canceled, or else why its first canceled command was."""
+    version: int = 0
+
+    commands_by_state: dict[State, int] = {}
+    """Empty until the request is expanded."""
+    worst_verdict: Verdict = Verdict.PASSED
+    counts: Counts | None = None
+    next_pending_id: int = 1
+    """Commands leave the pending state in order; this is the next to do so."""
+    next_cancel_id: int = 1
+    """How far cancelling the request has got through its commands."""
+
+    created_at: Timestamp
+    updated_at: Timestamp
+    started_at: Timestamp | None = None
+    ended_at: Timestamp | None = None
+
+    @property
+    def key(self) -> str:
+        return str(self.id)
+
+    @property
+    def expanded(self) -> bool:
+        return bool(self.commands_by_state)
+
+    def commands_in(self, *states: State) -> int:
+        return sum(self.commands_by_state.get(state, 0) for state in states)
+
+    @property
+    def finished_count(self) -> int:
+        return sum(count for state, count in self.commands_by_state.items() if state.final)
+
+
+def _newest_first(request: Request) -> str:
+    return position(descending(microseconds(request.created_at)), descending(request.id))
+
+
+@index(Request)
+def requests_by_age(request: Request) -> Iterator[str]:
+    yield _newest_first(request)
+
+
+@index(Request)
+def requests_by_user(request: Request) -> Iterator[str]:
+    yield position(request.user) + _newest_first(request)
+
+
+@index(Request)
+def requests_by_state(request: Request) -> Iterator[str]:
+    yield position(request.state) + _newest_first(request)
+
+
+def command_key(request_id: int, command_id: int) -> str:
+    return f"{request_id}-{command_id}"
+
+
+class Command(Record, kw_only=True):
+    """One shard. Commands are numbered from 1 within their request."""
+
+    request_id: int
+    id: int
+    info_index: int = 0
+    shard_index: int = 0
+    run_count: int = 1
+    retries_left: int = 0
+    queue_timeout_seconds: int
+
+    state: State = State.UNKNOWN
+    verdict: Verdict | None = None
+    cancellation: Cancellation | None = None
+    error_reason: ErrorReason | None = None
+    finish_number: int | None = None
+    """1 for the first command of its request to become final, and so on."""
+    expires_at: Timestamp | None = None
+    """Set exactly while it is queued with no live attempt."""
+
+    runs_started: int = 0
+    runs_done: int = 0
+    runs_failed: int = 0
+    runs_flaky: int = 0
+    counts: Counts | None = None
+
+    attempt_count: int = 0
+    attempts_by_state: dict[State, int] = {}
+    """Leaves out leases that were taken back, which spend no budget."""
+    attempts_with_lost_device: int = 0
+
+    created_at: Timestamp
+    updated_at: Timestamp
+    started_at: Timestamp | None = None
+    ended_at: Timestamp | None = None
+
+    @property
+    def key(self) -> str:
+        return command_key(self.request_id, self.id)
+
+    def attempts_in(self, *states: State) -> int:
+        return sum(self.attempts_by_state.get(state, 0) for state in states)
+
+
+@index(Command)
+def commands_by_state(command: Command) -> Iterator[str]:
+    yield position(command.request_id, command.state, command.id)
+
+
+@index(Command)
+def commands_by_finish(command: Command) -> Iterator[str]:
+    if command.finish_number is not None:
+        yield position(command.request_id, command.finish_number)
+
+
+@index(Command)
+def commands_by_deadline(command: Command) -> list[str]:
+    return due(command.expires_at)
+
+
+class CommandContext(Record, kw_only=True):
+    """The context that a host stored for a command, in place of the request's."""
+
+    request_id: int
+    command_id: int
+    context: Context
+
+    @property
+    def key(self) -> str:
+        return command_key(self.request_id, self.command_id)

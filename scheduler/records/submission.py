@@ -1,0 +1,144 @@
+"""What a client asked for, kept as it was sent and never changed."""
+
+from scheduler.records.base import Record, Timestamp, Value
+from scheduler.records.enums import ConfigObjectType, LogLevel, RequestType
+
+
+class Pair(Value, kw_only=True):
+    key: str
+    value: str = ""
+
+
+class MultiPair(Value, kw_only=True):
+    key: str
+    values: list[str] = []
+
+
+class ConfigObject(Value, kw_only=True):
+    type: ConfigObjectType
+    class_name: str
+    option_values: list[MultiPair] = []
+
+
+class Environment(Value, kw_only=True):
+    env_vars: list[Pair] = []
+    java_properties: list[Pair] = []
+    build_attributes: list[Pair] = []
+    jvm_options: list[str] = []
+    excluded_files_in_java_classpath: list[str] = []
+    setup_scripts: list[str] = []
+    output_file_patterns: list[str] = []
+    output_file_upload_url: str | None = None
+    use_subprocess_reporting: bool | None = None
+    use_parallel_setup: bool | None = None
+    invocation_timeout_millis: int | None = None
+    output_idle_timeout_millis: int | None = None
+    context_file_pattern: str | None = None
+    extra_context_files: list[str] = []
+    retry_command_line: str | None = None
+    log_level: LogLevel = LogLevel.INFO
+    tradefed_config_objects: list[ConfigObject] = []
+
+
+class ResourceParams(Value, kw_only=True):
+    decompress_files: list[str] = []
+
+
+class Resource(Value, kw_only=True):
+    url: str
+    name: str | None = None
+    path: str | None = None
+    decompress: bool | None = None
+    decompress_dir: str | None = None
+    mount_zip: bool | None = None
+    params: ResourceParams | None = None
+
+
+class Context(Value, kw_only=True):
+    """What one attempt of a managed command leaves for the next."""
+
+    command_line: str | None = None
+    env_vars: list[Pair] = []
+    test_resources: list[Resource] = []
+
+
+class BenchAttribute(Value, kw_only=True):
+    name: str
+    value: str | int | float  # A number, when the bench came as JSON text in a run target.
+    operator: str | None = None
+
+
+class BenchSlot(Value, kw_only=True):
+    name: str
+    device_attributes: list[BenchAttribute] = []
+
+
+class BenchGroup(Value, kw_only=True):
+    run_targets: list[BenchSlot] = []
+
+
+class BenchHost(Value, kw_only=True):
+    groups: list[BenchGroup] = []
+
+
+class Bench(Value, kw_only=True):
+    """The structured way to ask for devices."""
+
+    cluster: str | None = None
+    host: BenchHost | None = None
+
+
+class CommandInfo(Value, kw_only=True):
+    name: str | None = None
+    command_line: str | None = None
+    argv: list[str] = []
+    cluster: str | None = None
+    run_target: str | None = None
+    run_count: int = 1
+    shard_count: int = 1
+    allow_partial_device_match: bool = False
+    test_bench: Bench | None = None
+    test_bench_attributes: list[str] = []
+
+
+class Submission(Value, kw_only=True):
+    user: str
+    command_infos: list[CommandInfo]
+    name: str | None = None
+    tags: list[str] = []
+    type: RequestType = RequestType.UNMANAGED
+    priority: int = 0
+    queue_timeout_seconds: int | None = None
+    max_retry_on_test_failures: int | None = None
+    max_concurrent_tasks: int | None = None
+    affinity_tag: str | None = None
+    prev_test_context: Context | None = None
+    test_environment: Environment | None = None
+    test_resources: list[Resource] = []
+    plugin_data: list[Pair] = []
+
+
+class Specification(Record, kw_only=True):
+    """A request's submission, apart from its counters. A large one is in the blob store."""
+
+    request_id: int
+    size_bytes: int
+    submission: Submission | None = None
+    blob: str | None = None
+
+    @property
+    def key(self) -> str:
+        return str(self.request_id)
+
+
+class Receipt(Record, kw_only=True):
+    """The request that an idempotency key made."""
+
+    key_digest: str
+    submission_digest: str
+    request_id: int
+    expires_at: Timestamp
+
+    @property
+    def key(self) -> str:
+        return self.key_digest

@@ -1,0 +1,43 @@
+"""The service's own records: deliveries that it owes, and when it last swept."""
+
+from typing import Any
+
+from scheduler.records.base import Record, Timestamp, due, index
+
+REQUEST_QUEUE = "test-request-queue"
+REQUEST_SYNC_QUEUE = "request-sync-queue"
+EVENT_QUEUE = "command-event-queue"
+
+
+class Message(Record, kw_only=True):
+    """Work for later, written with its cause and deleted once a queue has taken it."""
+
+    queue: str
+    name: str
+    payload: dict[str, Any]
+    created_at: Timestamp
+    due_at: Timestamp
+    failures: int = 0
+    last_error: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.queue}/{self.name}"
+
+
+@index(Message)
+def messages_by_deadline(message: Message) -> list[str]:
+    return due(message.due_at)
+
+
+SWEEP_KEY = "timeouts"
+
+
+class Sweep(Record, kw_only=True):
+    ran_at: Timestamp
+    resumed_at: Timestamp = 0
+    """When the last outage ended."""
+
+    @property
+    def key(self) -> str:
+        return SWEEP_KEY

@@ -1,0 +1,137 @@
+"""Tasks, and the queues that they form.
+
+A queue is not a record. It is a prefix of the one index of leasable tasks:
+
+    cluster, run target, anchor name, anchor value, requirements | priority, user, age
+    `------------------------ the queue -----------------------'   `--- its order ---'
+
+The *anchor* is a slot's most selective `=` condition. It lets a lease seek straight to the values
+that its devices have, past any number of queues that want another build or another serial.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from scheduler.records.base import (
+    Record,
+    Timestamp,
+    descending,
+    digest,
+    index,
+    microseconds,
+    position,
+)
+from scheduler.records.requests import Counts, command_key
+
+# Lower is more selective. A lab's own dimensions rank in the middle, at 0.
+_ANCHOR_RANKS = {
+    "device_serial": -3,
+    "hostname": -2,
+    "build_id": -1,
+    "product_variant": 1,
+    "product": 2,
+    "sim_state": 3,
+    "device_type": 4,
+}
+NUMERIC_ATTRIBUTE = "battery_level"
+
+
+class Condition(Struct, frozen=True, order=True):
+    name: str
+    operator: str
+    value: str
+
+    def __str__(self) -> str:
+        operator = " IN " if self.operator == "IN" else self.operator
+        return f"{self.name}{operator}{self.value}"
+
+
+class Slot(Struct, frozen=True, omit_defaults=True):
+    """The need for one device."""
+
+    run_target: str
+    conditions: tuple[Condition, ...] = ()
+
+
+class Requirements(Struct, frozen=True, omit_defaults=True):
+    """All that decides whether a host can take a task."""
+
+    cluster: str
+    groups: tuple[tuple[Slot, ...], ...]
+    allow_partial: bool = False
+    features: tuple[str, ...] = ()
+
+    @property
+    def run_target(self) -> str:
+        return ";".join(",".join(slot.run_target for slot in group) for group in self.groups)
+
+    @property
+    def digest(self) -> str:
+        return digest(msgspec.json.encode(self))
+
+
+def _anchor(slots: list[Slot]) -> tuple[str, str, str]:
+    """The run target, attribute name and value that some device must have to fill these slots."""
+    candidates = [
+        (_ANCHOR_RANKS.get(condition.name, 0), slot.run_target, condition.name, condition.value)
+        for slot in slots
+        for condition in slot.conditions
+        # A number has many spellings, so it cannot be sought as text.
+        if condition.operator == "=" and condition.name != NUMERIC_ATTRIBUTE
+    ]
+    return min(candidates)[1:] if candidates else (slots[0].run_target, "", "")
+
+
+def queue_prefixes(requirements: Requirements) -> list[str]:
+    """Where tasks with these requirements wait: a partial match, under each of its groups."""
+    groups = [list(group) for group in requirements.groups]
+    if not requirements.allow_partial:
+        groups = [[slot for group in groups for slot in group]]
+    name = requirements.digest
+    return sorted({position(requirements.cluster, *_anchor(slots), name) for slots in groups})
+
+
+def task_key(request_id: int, command_id: int, number: int) -> str:
+    return f"{request_id}-{command_id}-{number}"
+
+
+class Task(Record, kw_only=True):
+    """A command's place in a queue. It carries one run at a time, through all of its attempts."""
+
+    request_id: int
+    command_id: int
+    number: int = 0
+    requirements: Requirements
+    priority: int = 0
+    user: str
+    queued_at: Timestamp
+
+    run_index: int = 0
+    attempt_index: int = 0
+    failed_counts: Counts | None = None
+    """Of this run's last completion, which failed and is being retried."""
+    attempt_id: str | None = None
+    """Its holder. Without one it is leasable."""
+
+    @property
+    def key(self) -> str:
+        return task_key(self.request_id, self.command_id, self.number)
+
+    @property
+    def command_key(self) -> str:
+        return command_key(self.request_id, self.command_id)
+
+    @property
+    def age(self) -> tuple[int, int, int, int]:
+        """Sorts the oldest first."""
+        return microseconds(self.queued_at), self.request_id, self.command_id, self.number
+
+
+@index(Task)
+def leasable_tasks(task: Task) -> Iterator[str]:
+    if task.attempt_id is None:
+        order = position(descending(task.priority), task.user, *task.age)
+        for queue in queue_prefixes(task.requirements):
+            yield queue + order

@@ -1,0 +1,53 @@
+"""The server's settings. Each is the variable `SHARDYARD_` plus its name in capitals."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from scheduler.errors import StartupError
+
+Seconds = Annotated[float, Meta(gt=0, le=365 * 24 * 3600)]
+Size = Annotated[int, Meta(ge=1)]
+MIB = 1024 * 1024
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    backend: Literal["embedded"] = "embedded"
+    data: str = "shardyard-data"
+
+    attempt_timeout_seconds: Seconds = 900
+    worker_timeout_seconds: Seconds = 60
+    host_timeout_seconds: Seconds = 3600
+    confirm_timeout_seconds: Seconds = 5
+    heartbeat_seconds: Seconds = 2
+    sweep_seconds: Seconds = 1
+    max_waiters: Annotated[int, Meta(ge=0, le=10_000)] = 256
+    retry_after_seconds: Seconds = 2
+
+    max_body_bytes: Size = 4 * MIB
+    max_json_depth: Annotated[int, Meta(ge=10, le=200)] = 32
+    max_commands: Size = 2000
+    max_expanded_bytes: Size = 16 * MIB
+    max_shards: Size = 20
+    max_virtual_device_shards: Size = 100
+    max_argv_shards: Size = 1000
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str], **overrides: Any) -> Self:
+        """Reads and checks every setting. An empty variable counts as unset."""
+        values = {}
+        for field in msgspec.structs.fields(cls):
+            variable = f"SHARDYARD_{field.name.upper()}"
+            if text := environment.get(variable, "").strip():
+                try:
+                    values[field.name] = msgspec.convert(text, field.type, strict=False)
+                except msgspec.ValidationError as error:
+                    raise StartupError(f"{variable} is {text!r}. {error}.") from None
+        return cls(**values | overrides)
+
+    @property
+    def beat_seconds(self) -> float:
+        """How often workers are told to report: always several times within their timeout."""
+        return min(self.heartbeat_seconds, self.worker_timeout_seconds / 10)

@@ -1,0 +1,5 @@
+"""Where records live: the port, and one module for each back end."""
+
+from scheduler.store.port import Entry, Ref, Store, Transaction
+
+__all__ = ["Entry", "Ref", "Store", "Transaction"]
