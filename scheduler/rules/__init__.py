@@ -1,0 +1,1 @@
+"""The rules of scheduling, as functions of records. Nothing here reads a store or a clock."""

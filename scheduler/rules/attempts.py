@@ -1,0 +1,105 @@
+"""What an event, or the lack of one, does to an attempt.
+
+    UNKNOWN --> RUNNING --> COMPLETED, ERROR, CANCELED or FATAL      (a final one never changes)
+       `------------------------^
+
+Every time that is stored is the server's, so a host's clock cannot bend a timeout or a duration.
+"""
+
+import re
+
+from msgspec import structs
+
+from scheduler.records.attempts import Attempt, Event, Report
+from scheduler.records.base import Timestamp
+from scheduler.records.enums import ErrorType, State
+
+HEARTBEAT = "TestRunInProgress"
+
+_STATES_BY_EVENT = {
+    "InvocationInitiated": State.RUNNING,
+    "InvocationStarted": State.RUNNING,
+    HEARTBEAT: State.RUNNING,
+    "InvocationEnded": State.RUNNING,
+    "AllocationFailed": State.CANCELED,
+    "Unleased": State.CANCELED,
+    "FetchFailed": State.ERROR,
+    "ExecuteFailed": State.ERROR,
+    "ConfigurationError": State.ERROR,
+    "InvocationCompleted": State.COMPLETED,
+}
+_SHUTDOWN_SIGNS = (
+    "TF is shutting down",
+    "Tradefed is shutting down",
+    "DeviceNotAvailableException: aborted test session",
+)
+_ERROR_TYPES = {
+    "BuildRetrievalError": ErrorType.INFRA,
+    "DeviceNotAvailableException": ErrorType.INFRA,
+    "DeviceUnresponsiveException": ErrorType.INFRA,
+    "NullPointerException": ErrorType.INFRA,
+    "ConfigurationException": ErrorType.TEST,
+    "TargetSetupError": ErrorType.TEST,
+    "DeviceDisconnectedException": ErrorType.TEST,
+    "RuntimeException": ErrorType.TEST,
+    "IllegalArgumentException": ErrorType.TEST,
+    "AssertionError": ErrorType.TEST,
+}
+
+
+def state_after(event: Event) -> State | None:
+    """None for a type of event that means nothing to the scheduler."""
+    state = _STATES_BY_EVENT.get(event.type)
+    if event.type == "ConfigurationError" and event.data.error_status == "CUSTOMER_ISSUE":
+        return State.FATAL
+    if state is State.COMPLETED and event.data.error:
+        first_line = event.data.error.partition("\n")[0]
+        return State.CANCELED if any(s in first_line for s in _SHUTDOWN_SIGNS) else State.ERROR
+    return state
+
+
+def classify_error(error: str) -> tuple[str, ErrorType]:
+    """The reason and type of an error, from the Java class that its text starts with."""
+    name = re.split(r"[:\[\n]", error, maxsplit=1)[0].strip().rpartition(".")[2]
+    return (name, _ERROR_TYPES[name]) if name in _ERROR_TYPES else ("UNKNOWN", ErrorType.UNKNOWN)
+
+
+def is_stale(attempt: Attempt, event: Event, state: State) -> bool:
+    """An event that was overtaken is only a sign of life, unless it is final."""
+    if state.final or event.time is None or attempt.last_event_time is None:
+        return False
+    return event.time < attempt.last_event_time
+
+
+def after_event(attempt: Attempt, event: Event, state: State, now: Timestamp) -> Attempt:
+    """The attempt with the fields that the event carries, and the state that it gives."""
+    carried = {name: v for name, v in structs.asdict(event.data).items() if v is not None}
+    after = _moved(attempt, state, now, structs.replace(attempt.report, **carried))
+    if event.time is not None:
+        after.last_event_time = max(event.time, attempt.last_event_time or event.time)
+    if event.data.error:
+        after.error_reason, after.error_type = classify_error(event.data.error)
+    return after
+
+
+def after_silence(attempt: Attempt, timeout_seconds: float, now: Timestamp) -> Attempt:
+    """The attempt given up: taken back if nothing can have run, and otherwise lost."""
+    if attempt.unconfirmed:
+        summary = f"Taken back: {attempt.hostname} did not confirm the lease."
+        after = _moved(attempt, State.CANCELED, now, Report(summary=summary))
+    else:
+        error = f"Lost: no sign of life from {attempt.hostname} for {timeout_seconds:g} seconds."
+        after = _moved(attempt, State.ERROR, now, structs.replace(attempt.report, error=error))
+        after.error_reason, after.error_type = "AttemptTimeout", ErrorType.INFRA
+    after.abandoned = True
+    return after
+
+
+def _moved(attempt: Attempt, state: State, now: Timestamp, report: Report) -> Attempt:
+    after = structs.replace(attempt, state=state, report=report, updated_at=now)
+    if state.final:
+        after.ended_at = max(now, attempt.started_at or now)
+        after.expires_at = None
+    elif attempt.started_at is None:
+        after.started_at = now
+    return after

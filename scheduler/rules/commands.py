@@ -1,0 +1,103 @@
+"""How attempts add up to a command: its runs, its retry budgets, its state and its verdict.
+
+    UNKNOWN --> QUEUED <--> RUNNING --> COMPLETED, ERROR, CANCELED or FATAL
+
+Functions that keep count change the records that they are given, and nothing else.
+"""
+
+from typing import NamedTuple
+
+from scheduler.records.attempts import Attempt
+from scheduler.records.enums import CancelReason, ErrorReason, State, Verdict
+from scheduler.records.requests import Cancellation, Command, Counts
+from scheduler.records.tasks import Task
+
+MAX_TASKS = 20
+
+
+class Outcome(NamedTuple):
+    state: State
+    cancellation: Cancellation | None = None
+    error_reason: ErrorReason | None = None
+
+
+def task_count(command: Command) -> int:
+    return min(command.run_count, MAX_TASKS)
+
+
+def count_attempt(command: Command, before: Attempt | None, after: Attempt) -> None:
+    """Moves an attempt, new or changed, to its place in the command's counters."""
+    for attempt, step in (before, -1), (after, 1):
+        if attempt is None or attempt.taken_back:
+            continue
+        command.attempts_by_state[attempt.state] = command.attempts_in(attempt.state) + step
+        if not command.attempts_by_state[attempt.state]:
+            del command.attempts_by_state[attempt.state]
+        if attempt.report.device_lost_detected:
+            command.attempts_with_lost_device += step
+    if after.started_at is not None:
+        command.started_at = min(after.started_at, command.started_at or after.started_at)
+    if after.ended_at is not None:
+        command.ended_at = max(after.ended_at, command.ended_at or after.ended_at)
+
+
+def move_on(command: Command, task: Task, attempt: Attempt) -> bool:
+    """Readies the task of a final attempt for a retry or the next run. False if there is none."""
+    task.attempt_id = None
+    if attempt.state is not State.COMPLETED or not _finishes_run(command, task, attempt):
+        task.attempt_index += 1
+        return True
+    if command.runs_started == command.run_count:
+        return False
+    task.run_index, task.attempt_index, task.failed_counts = command.runs_started, 0, None
+    command.runs_started += 1
+    return True
+
+
+def _finishes_run(command: Command, task: Task, completion: Attempt) -> bool:
+    counts = completion.report.counts
+    # Only the last completion of a run counts.
+    command.counts = (
+        (command.counts or Counts()).plus(counts).plus(task.failed_counts or Counts(), -1)
+    )
+    if counts.failing and command.retries_left > 0:
+        command.retries_left -= 1
+        task.failed_counts = counts
+        return False
+    command.runs_done += 1
+    if counts.failing:
+        command.runs_failed += 1
+    elif task.failed_counts is not None:
+        command.runs_flaky += 1
+    return True
+
+
+def outcome(command: Command) -> Outcome:
+    """The state that the counters of a released command call for."""
+    runs = command.run_count
+    if command.runs_done == runs:
+        return Outcome(State.COMPLETED)
+    if command.attempts_in(State.FATAL):
+        return Outcome(State.FATAL)
+    if (canceled := command.attempts_in(State.CANCELED)) >= 20 + runs // 10:
+        message = f"Hosts handed the command back {canceled} times."
+        return Outcome(State.CANCELED, Cancellation(CancelReason.COMMAND_NOT_EXECUTABLE, message))
+    if command.attempts_in(State.ERROR) >= 3 + runs // 10:
+        return Outcome(State.ERROR)
+    if command.attempts_with_lost_device >= 2 + runs // 20:
+        return Outcome(State.ERROR, error_reason=ErrorReason.TOO_MANY_LOST_DEVICES)
+    return Outcome(State.RUNNING if command.attempts_in(State.RUNNING) else State.QUEUED)
+
+
+def is_waiting(command: Command) -> bool:
+    """Whether its queue timeout is running."""
+    return command.state is State.QUEUED and not command.attempts_in(State.UNKNOWN, State.RUNNING)
+
+
+def verdict(command: Command) -> Verdict:
+    """Of a final command."""
+    if command.runs_failed:
+        return Verdict.FAILED
+    if command.state is not State.COMPLETED:
+        return Verdict.NO_RESULT
+    return Verdict.FLAKY if command.runs_flaky else Verdict.PASSED

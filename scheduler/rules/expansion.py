@@ -1,0 +1,159 @@
+"""Checks a submission, and derives from it the commands, their words and their requirements."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from scheduler.errors import InvalidError, TooLargeError
+from scheduler.records.base import Timestamp
+from scheduler.records.enums import RequestType
+from scheduler.records.requests import Command
+from scheduler.records.submission import Environment, Submission
+from scheduler.records.tasks import Requirements
+from scheduler.rules import command_lines, matching, requirements
+
+MAX_RUN_COUNT = 10_000
+MAX_PRIORITY = 1000
+DEFAULT_QUEUE_TIMEOUT_SECONDS = 7200
+_VIRTUAL_RUN_TARGETS = ("RemoteAvdIDevice", "TcpDevice")
+
+
+class Limits(Protocol):
+    @property
+    def max_commands(self) -> int: ...
+    @property
+    def max_expanded_bytes(self) -> int: ...
+    @property
+    def max_shards(self) -> int: ...
+    @property
+    def max_virtual_device_shards(self) -> int: ...
+    @property
+    def max_argv_shards(self) -> int: ...
+
+
+class _Parsed(NamedTuple):
+    requirements: Requirements
+    line: command_lines.CommandLine | None
+
+
+class Plan:
+    """A submission with what follows from it. Each command info is parsed when first needed."""
+
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+        self._parsed: dict[int, _Parsed] = {}
+
+    @property
+    def command_count(self) -> int:
+        return sum(info.shard_count for info in self.submission.command_infos)
+
+    def requirements(self, info_index: int) -> Requirements:
+        return self._parse(info_index).requirements
+
+    def words(self, command: Command) -> list[str]:
+        info = self.submission.command_infos[command.info_index]
+        if line := self._parse(command.info_index).line:
+            return line.for_shard(command.shard_index, info.shard_count)
+        return command_lines.fill_placeholders(info.argv, command.shard_index, info.shard_count)
+
+    def commands(self, request_id: int, now: Timestamp) -> Iterator[Command]:
+        """One pending command for each shard, in the order of the infos."""
+        submission = self.submission
+        shards = (
+            (info_index, info, shard_index)
+            for info_index, info in enumerate(submission.command_infos)
+            for shard_index in range(info.shard_count)
+        )
+        for command_id, (info_index, info, shard_index) in enumerate(shards, 1):
+            yield Command(
+                request_id=request_id,
+                id=command_id,
+                info_index=info_index,
+                shard_index=shard_index,
+                run_count=info.run_count,
+                retries_left=submission.max_retry_on_test_failures or 0,
+                queue_timeout_seconds=(
+                    submission.queue_timeout_seconds or DEFAULT_QUEUE_TIMEOUT_SECONDS
+                ),
+                created_at=now,
+                updated_at=now,
+            )
+
+    def check(self, limits: Limits) -> None:
+        """Raises an `InvalidError` that names the first field at fault."""
+        submission = self.submission
+        if not submission.user.strip():
+            raise InvalidError("user is blank; say whose request this is.")
+        if not 0 <= submission.priority <= MAX_PRIORITY:
+            raise InvalidError(f"priority is {submission.priority}; use 0 to {MAX_PRIORITY}.")
+        if not submission.command_infos:
+            raise InvalidError("command_infos is missing or empty; give at least one command.")
+        if len(submission.command_infos) > limits.max_commands:
+            raise _too_many(len(submission.command_infos), limits)
+
+        expanded_bytes = 0
+        for info_index, info in enumerate(submission.command_infos):
+            try:
+                self._check_info(info_index, limits)
+            except InvalidError as error:
+                raise InvalidError(f"command_infos[{info_index}].{error}") from None
+            text = info.command_line or " ".join(info.argv)
+            expanded_bytes += len(text.encode()) * info.shard_count
+        if self.command_count > limits.max_commands:
+            raise _too_many(self.command_count, limits)
+        if expanded_bytes > limits.max_expanded_bytes:
+            raise TooLargeError(
+                f"command_infos expand to {expanded_bytes} bytes of command lines over all their "
+                f"shards; the most is {limits.max_expanded_bytes}."
+            )
+
+    def _check_info(self, info_index: int, limits: Limits) -> None:
+        info = self.submission.command_infos[info_index]
+        if info.argv and info.command_line:
+            raise InvalidError("argv and command_line are both given; keep one.")
+        if info.argv and not info.argv[0].strip():
+            raise InvalidError("argv[0] is blank; it names the program to run.")
+        if not info.argv and not (info.command_line or "").strip():
+            raise InvalidError("command_line is missing or blank; give a command_line or an argv.")
+        wanted, line = self._parse(info_index)
+        if line and not any(line.words):
+            raise InvalidError("command_line has nothing to run besides scheduling options.")
+        if not 1 <= info.run_count <= MAX_RUN_COUNT:
+            raise InvalidError(f"run_count is {info.run_count}; use 1 to {MAX_RUN_COUNT}.")
+
+        limiter, most = f'run target "{wanted.run_target[:100]}"', limits.max_shards
+        if info.argv:
+            limiter, most = "argv", limits.max_argv_shards
+        elif wanted.run_target in _VIRTUAL_RUN_TARGETS:
+            most = limits.max_virtual_device_shards
+        if not 1 <= info.shard_count <= most:
+            raise InvalidError(f"shard_count is {info.shard_count}; {limiter} allows 1 to {most}.")
+
+    def _parse(self, info_index: int) -> _Parsed:
+        if info_index not in self._parsed:
+            info = self.submission.command_infos[info_index]
+            managed = self.submission.type is RequestType.MANAGED
+            line = None
+            if not info.argv:
+                try:
+                    line = command_lines.CommandLine(info.command_line or "", managed=managed)
+                except InvalidError as error:
+                    raise InvalidError(f"command_line {error}") from None
+            features = [matching.ARGV] if info.argv else []
+            if (managed or info.argv) and self._uses_managed_features():
+                features.append(matching.MANAGED)
+            self._parsed[info_index] = _Parsed(requirements.parse(info, tuple(features)), line)
+        return self._parsed[info_index]
+
+    def _uses_managed_features(self) -> bool:
+        environment = self.submission.test_environment or Environment()
+        return bool(
+            self.submission.test_resources
+            or environment.setup_scripts
+            or environment.output_file_patterns
+        )
+
+
+def _too_many(count: int, limits: Limits) -> InvalidError:
+    return InvalidError(
+        f"command_infos expand to {count} commands; a request may have {limits.max_commands}."
+    )

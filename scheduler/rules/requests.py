@@ -1,0 +1,47 @@
+"""How commands add up to a request: its state, its verdict, and its room for more commands."""
+
+from scheduler.records.enums import State, Verdict
+from scheduler.records.requests import Command, Counts, Request
+
+_WORST_FIRST = list(Verdict)
+_HAS_RUN = (State.RUNNING, State.COMPLETED, State.ERROR, State.FATAL)
+
+
+def worst(*verdicts: Verdict) -> Verdict:
+    return min(verdicts, key=_WORST_FIRST.index)
+
+
+def count_command(request: Request, before: State, command: Command) -> None:
+    """Moves a command that was not final to its place in the request's counters."""
+    request.commands_by_state[before] -= 1
+    request.commands_by_state[command.state] = request.commands_in(command.state) + 1
+    if command.started_at is not None:
+        request.started_at = min(command.started_at, request.started_at or command.started_at)
+    if command.runs_failed:
+        request.worst_verdict = Verdict.FAILED
+    if command.verdict is not None:
+        request.worst_verdict = worst(request.worst_verdict, command.verdict)
+        request.cancellation = request.cancellation or command.cancellation
+        if command.counts is not None:
+            request.counts = (request.counts or Counts()).plus(command.counts)
+
+
+def state(request: Request) -> State:
+    """The state that the counters of an expanded request call for. A final one never changes."""
+    if request.state.final:
+        return request.state
+    if request.finished_count < request.command_count:
+        has_run = request.started_at is not None or request.commands_in(*_HAS_RUN)
+        return State.RUNNING if has_run else State.QUEUED
+    if request.commands_in(State.ERROR, State.FATAL):
+        return State.ERROR
+    return State.CANCELED if request.commands_in(State.CANCELED) else State.COMPLETED
+
+
+def room(request: Request) -> int:
+    """How many pending commands may be released now."""
+    pending = request.commands_in(State.UNKNOWN)
+    if not request.max_concurrent_tasks:
+        return pending
+    active = request.commands_in(State.QUEUED, State.RUNNING)
+    return min(pending, request.max_concurrent_tasks - active)

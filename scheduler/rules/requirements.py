@@ -1,0 +1,123 @@
+"""Reads what a command asks of a host, in any of the three ways that it can be written.
+
+Messages begin with the name of the field at fault, relative to its command info.
+"""
+
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from scheduler.errors import InvalidError
+from scheduler.records.submission import Bench, CommandInfo
+from scheduler.records.tasks import NUMERIC_ATTRIBUTE, Condition, Requirements, Slot
+from scheduler.rules.devices import number
+
+MAX_SLOTS = 64
+MAX_BYTES = 8192  # Every task carries its requirements, and many are written in one commit.
+_MAX_TEXT = 8 * MAX_BYTES
+_OPERATORS = ("=", "!=", ">", ">=", "<", "<=", "IN")
+_ATTRIBUTE = re.compile(r"([^=!<>]*)(>=|<=|!=|=|>|<)(.*)", re.S)
+
+Groups = tuple[tuple[Slot, ...], ...]
+
+
+def parse(info: CommandInfo, features: tuple[str, ...] = ()) -> Requirements:
+    cluster = ((info.test_bench and info.test_bench.cluster) or info.cluster or "").strip()
+    if not cluster:
+        raise InvalidError("cluster is missing or blank; name the cluster to run in.")
+    run_target = (info.run_target or "").strip()
+    field = "test_bench" if info.test_bench else "run_target"
+    if len(run_target) + sum(map(len, info.test_bench_attributes)) > _MAX_TEXT:
+        raise _too_long(field)
+
+    if info.test_bench:
+        groups = _from_bench(info.test_bench, field)
+    elif run_target.startswith("{"):
+        groups = _from_bench(_decode_bench(run_target), field)
+    else:
+        groups = _from_text(run_target, info.test_bench_attributes)
+
+    if (slot_count := sum(map(len, groups))) > MAX_SLOTS:
+        raise InvalidError(f"{field} asks for {slot_count} devices; the most is {MAX_SLOTS}.")
+    requirements = Requirements(cluster, groups, info.allow_partial_device_match, features)
+    if len(msgspec.json.encode(requirements)) > MAX_BYTES:
+        raise _too_long(field)
+    return requirements
+
+
+def _too_long(field: str) -> InvalidError:
+    return InvalidError(f"{field}, with its cluster and attributes, is over {MAX_BYTES} bytes.")
+
+
+def _from_text(run_target: str, attributes: list[str]) -> Groups:
+    if not run_target:
+        raise InvalidError("run_target is missing or blank; name a run target or a test_bench.")
+    conditions = _ordered(
+        _parse_attribute(text, f"test_bench_attributes[{i}]") for i, text in enumerate(attributes)
+    )
+    names = [[name.strip() for name in group.split(",")] for group in run_target.split(";")]
+    if not all(all(group) for group in names):
+        raise InvalidError(f'run_target "{run_target[:100]}" has an empty name beside a , or ;.')
+    return tuple(tuple(Slot(name, conditions) for name in group) for group in names)
+
+
+def _parse_attribute(text: str, field: str) -> Condition:
+    match = _ATTRIBUTE.fullmatch(text)
+    if not match or match[3].lstrip().startswith(("=", "<", ">")):
+        raise InvalidError(
+            f'{field} is "{text[:100]}"; write a name, one of = != > >= < <=, and a value.'
+        )
+    return _condition(match[1], match[2], match[3], field)
+
+
+def _decode_bench(text: str) -> Bench:
+    try:
+        return msgspec.json.decode(text, type=Bench)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidError(f"run_target starts with {{ but is no test bench: {error}.") from None
+
+
+def _from_bench(bench: Bench, field: str) -> Groups:
+    if not bench.host or not bench.host.groups:
+        raise InvalidError(f"{field}.host.groups is missing or empty.")
+    groups = []
+    for g, group in enumerate(bench.host.groups):
+        where = f"{field}.host.groups[{g}].run_targets"
+        if not group.run_targets:
+            raise InvalidError(f"{where} is missing or empty.")
+        slots = []
+        for s, slot in enumerate(group.run_targets):
+            if not slot.name.strip():
+                raise InvalidError(f"{where}[{s}].name is blank.")
+            conditions = (
+                _condition(
+                    attribute.name,
+                    attribute.operator or "=",
+                    str(attribute.value),
+                    f"{where}[{s}].device_attributes[{a}]",
+                )
+                for a, attribute in enumerate(slot.device_attributes)
+            )
+            slots.append(Slot(slot.name.strip(), _ordered(conditions)))
+        groups.append(tuple(slots))
+    return tuple(groups)
+
+
+def _condition(name: str, operator: str, value: str, field: str) -> Condition:
+    name, operator, value = name.strip(), operator.strip().upper(), value.strip()
+    if not name or not value:
+        raise InvalidError(f"{field} needs both a name and a value.")
+    if operator not in _OPERATORS:
+        raise InvalidError(
+            f'{field} has the operator "{operator[:20]}"; use one of {" ".join(_OPERATORS)}.'
+        )
+    values = value.split(",") if operator == "IN" else [value]
+    if name == NUMERIC_ATTRIBUTE and any(number(each) is None for each in values):
+        raise InvalidError(f'{field} compares {name} with "{value[:100]}", which is not a number.')
+    return Condition(name, operator, value)
+
+
+def _ordered(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    """The same conditions in any order make the same queue."""
+    return tuple(sorted(set(conditions)))
