@@ -1,0 +1,122 @@
+"""Applies hosts' events to their attempts.
+
+Hosts repeat and reorder events, and resend a batch for as long as it fails. So an event that means
+nothing is passed over, and applying one twice is the same as applying it once.
+"""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from msgspec import structs
+
+from scheduler.lifecycle import Lifecycle
+from scheduler.records.attempts import Attempt, Event, Progress
+from scheduler.records.requests import Command, Request
+from scheduler.records.tasks import Task
+from scheduler.rules import attempts, progress
+from scheduler.service import Service
+from scheduler.settings import Settings
+from scheduler.store import Ref, Transaction
+
+log = logging.getLogger(__name__)
+
+_TASK_ID = re.compile(r"(\d{1,18})-\d{1,18}-\d{1,18}", re.ASCII)
+_EVENTS_PER_COMMIT = 20
+_STATUSES_PER_COMMIT = 3  # Each can be half a MiB.
+
+
+def timeout_seconds(settings: Settings, attempt: Attempt) -> float:
+    """How long the attempt may go without a sign of life."""
+    if attempt.unconfirmed:
+        return min(settings.confirm_timeout_seconds, settings.worker_timeout_seconds)
+    return (
+        settings.worker_timeout_seconds if attempt.on_worker else settings.attempt_timeout_seconds
+    )
+
+
+def apply_events(service: Service, events: Iterable[Event]) -> list[str]:
+    """Returns, once all are durable, the ids of the attempts among them that a worker must stop."""
+    by_request: dict[int, list[Event]] = defaultdict(list)
+    for event in events:
+        if (task_id := _TASK_ID.fullmatch(event.task_id)) and attempts.state_after(event):
+            by_request[int(task_id[1])].append(event)
+        else:
+            log.info("Ignored an event of type %r for task %r.", event.type, event.task_id)
+    return [
+        attempt_id
+        for request_id, its_events in by_request.items()
+        for batch in _batches(its_events)
+        for attempt_id in service.transact(partial(_apply_batch, service, request_id, batch))
+    ]
+
+
+def _batches(events: list[Event]) -> Iterator[list[Event]]:
+    batch: list[Event] = []
+    for event in events:
+        batch.append(event)
+        statuses = sum(each.invocation_status is not None for each in batch)
+        if len(batch) == _EVENTS_PER_COMMIT or statuses == _STATUSES_PER_COMMIT:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _refs(request_id: int, event: Event) -> Iterator[Ref]:
+    """What the event is likely to need, so that one read serves the transaction."""
+    yield Attempt, event.attempt_id
+    yield Command, event.task_id.rpartition("-")[0]
+    if event.type != attempts.HEARTBEAT:
+        yield Task, event.task_id
+        yield Request, str(request_id)
+
+
+def _apply_batch(
+    service: Service, request_id: int, batch: list[Event], tx: Transaction
+) -> list[str]:
+    tx.prefetch(ref for event in batch for ref in _refs(request_id, event))
+    known_ids = {}
+    with Lifecycle(service, tx, request_id) as lifecycle:
+        for event in batch:
+            attempt = tx.get(Attempt, event.attempt_id)
+            if attempt and attempt.task_key == event.task_id:
+                known_ids[attempt.id] = True
+                _apply(service.settings, tx, lifecycle, attempt, event)
+    return [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))]
+
+
+def _apply(
+    settings: Settings, tx: Transaction, lifecycle: Lifecycle, attempt: Attempt, event: Event
+) -> None:
+    state = attempts.state_after(event)
+    if state is None or attempt.state.final:
+        return
+    if attempts.is_stale(attempt, event, state):
+        after = structs.replace(attempt)
+    else:
+        after = attempts.after_event(attempt, event, state, lifecycle.now)
+        if event.invocation_status and event.invocation_status.test_group_statuses:
+            tx.put(
+                Progress(
+                    attempt_id=attempt.id,
+                    request_id=attempt.request_id,
+                    command_id=attempt.command_id,
+                    attempt_number=attempt.number,
+                    run_count=tx.require(Command, attempt.command_key).run_count,
+                    groups=progress.bounded(event.invocation_status.test_group_statuses),
+                )
+            )
+    if not after.state.final:
+        after.expires_at = lifecycle.now + timeout_seconds(settings, after)
+    lifecycle.change_attempt(attempt, after)
+
+
+def _must_stop(tx: Transaction, attempt: Attempt) -> bool:
+    if not attempt.on_worker:
+        return False  # Tradefed reads no reply; it polls the command instead.
+    if attempt.state.final:
+        return attempt.abandoned
+    return tx.require(Command, attempt.command_key).state.final

@@ -1,0 +1,138 @@
+"""Keeps hosts and their devices as the hosts report them.
+
+A host remembers a digest of what it last said of each device, so a snapshot reads and writes only
+the devices that changed.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from scheduler.errors import NotFoundError
+from scheduler.records.base import Timestamp, digest, position
+from scheduler.records.enums import HostState
+from scheduler.records.fleet import (
+    GONE,
+    Device,
+    Host,
+    HostEvent,
+    device_key,
+    devices_by_host,
+    devices_by_serial,
+    host_key,
+)
+from scheduler.rules import snapshots
+from scheduler.service import Service
+from scheduler.settings import Settings
+from scheduler.store import Transaction
+
+
+class DeviceView(NamedTuple):
+    device: Device
+    host: Host
+
+
+class HostView(NamedTuple):
+    host: Host
+    devices: list[DeviceView]
+
+
+def timeout_seconds(settings: Settings, is_worker: bool) -> float:
+    return settings.worker_timeout_seconds if is_worker else settings.host_timeout_seconds
+
+
+def seen(service: Service, tx: Transaction, hostname: str, is_worker: bool | None) -> Host:
+    """The host, made if it is new, after a sign of life. The caller stores it."""
+    now = service.clock()
+    host = tx.get(Host, host_key(hostname)) or Host(hostname=hostname, seen_at=now)
+    host.seen_at = now
+    if is_worker is not None:
+        host.is_worker = is_worker
+    _restart_timeout(service.settings, host)
+    return host
+
+
+def _restart_timeout(settings: Settings, host: Host) -> None:
+    if host.state is not HostState.GONE:
+        host.expires_at = host.seen_at + timeout_seconds(settings, host.is_worker)
+
+
+def apply_host_events(service: Service, events: Iterable[HostEvent]) -> None:
+    for event in events:
+        service.transact(partial(_apply, service, event))
+
+
+def _apply(service: Service, event: HostEvent, tx: Transaction) -> None:
+    is_worker = event.test_harness == snapshots.WORKER_HARNESS if event.test_harness else None
+    host = seen(service, tx, event.hostname, is_worker)
+    tx.put(host)
+    # Whole seconds, as hosts send them, so that events of one second apply in order of arrival.
+    event_time = int(min(event.time, host.seen_at))
+    if event_time < host.last_event_time:
+        return
+    host.last_event_time = event_time
+    host.state = snapshots.state_after(host, event)
+    _restart_timeout(service.settings, host)
+    if snapshots.is_snapshot(event):
+        host.cluster = event.cluster or host.cluster
+        host.next_cluster_ids = event.next_cluster_ids
+        host.lab_name = event.lab_name or host.lab_name
+        host.host_group = event.host_group or host.cluster
+        host.pools = event.pools or event.next_cluster_ids
+        host.test_harness = event.test_harness or host.test_harness
+        host.test_harness_version = event.test_harness_version or host.test_harness_version
+        host.extra_info = event.data
+        _apply_devices(tx, host, event)
+
+
+def _apply_devices(tx: Transaction, host: Host, snapshot: HostEvent) -> None:
+    listed = snapshots.listed_devices(snapshot)
+    digests = {serial: digest(msgspec.json.encode(info)) for serial, info in listed.items()}
+    changed = [serial for serial in listed if digests[serial] != host.device_digests.get(serial)]
+    tx.prefetch((Device, device_key(host.hostname, serial)) for serial in changed)
+    for serial in changed:
+        known = tx.get(Device, device_key(host.hostname, serial))
+        info = snapshots.device_after(known.info if known else None, listed[serial], host)
+        tx.put(Device(hostname=host.hostname, info=info, updated_at=host.seen_at))
+    if snapshots.is_complete(snapshot):
+        _lose_devices(tx, host, host.device_digests.keys() - listed.keys(), host.seen_at)
+    host.device_digests |= digests
+
+
+def _lose_devices(tx: Transaction, host: Host, serials: Iterable[str], now: Timestamp) -> None:
+    keys = {serial: device_key(host.hostname, serial) for serial in serials}
+    tx.prefetch((Device, key) for key in keys.values())
+    for serial, key in keys.items():
+        device = tx.require(Device, key)
+        device.info.state, device.updated_at = GONE, now
+        tx.put(device)
+        del host.device_digests[serial]
+
+
+def lose_host(tx: Transaction, host: Host, now: Timestamp) -> None:
+    """Its attempts are left to their own timeouts."""
+    host.state, host.expires_at = HostState.GONE, None
+    _lose_devices(tx, host, list(host.device_digests), now)
+    tx.put(host)
+
+
+def host(service: Service, hostname: str) -> HostView:
+    found = service.store.get(Host, host_key(hostname))
+    if found is None:
+        raise NotFoundError(f'There is no host "{hostname}".')
+    devices = service.store.walk(devices_by_host, position(hostname))
+    return HostView(found, [DeviceView(each, found) for each in devices])
+
+
+def device(service: Service, serial: str, hostname: str | None = None) -> DeviceView:
+    """On the named host, or else where it was seen last."""
+    store = service.store
+    if hostname:
+        found = store.get_existing(Device, [device_key(hostname, serial)])
+    else:
+        found = store.first(devices_by_serial, position(serial), 1)
+    if not found or not (its_host := store.get(Host, host_key(found[0].hostname))):
+        raise NotFoundError(f'There is no device "{serial}".')
+    return DeviceView(found[0], its_host)

@@ -1,0 +1,73 @@
+"""Gets work for later from the transaction that causes it to a queue.
+
+A message is written with its cause, pushed right after the commit, and deleted once pushed. If any
+step fails the sweep finds the message and pushes it again, so delivery is at least once.
+"""
+
+import logging
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from scheduler.errors import UnavailableError
+from scheduler.queue import Queue
+from scheduler.records.base import Timestamp
+from scheduler.records.system import Message, messages_by_deadline
+from scheduler.store import Store, Transaction
+
+log = logging.getLogger(__name__)
+
+_HEAD_START_SECONDS = 1  # The sweep leaves a new message to the push that follows its commit.
+_MAX_BACKOFF_SECONDS = 60
+_SWEEP_SIZE = 200
+
+
+def post(tx: Transaction, queue: str, name: str, payload: dict[str, Any], now: Timestamp) -> None:
+    """`name` follows from the cause, so that a transaction that runs twice posts one message."""
+    due_at = now + _HEAD_START_SECONDS
+    tx.put(Message(queue=queue, name=name, payload=payload, created_at=now, due_at=due_at))
+
+
+class Outbox:
+    def __init__(self, store: Store, queue: Queue, clock: Callable[[], Timestamp]) -> None:
+        self._store = store
+        self._queue = queue
+        self._clock = clock
+
+    def send_soon(self, messages: list[Message]) -> None:
+        self._queue.soon(lambda: self._send(messages))
+
+    def sweep(self) -> None:
+        self._send(self._store.overdue(messages_by_deadline, self._clock(), _SWEEP_SIZE))
+
+    def pending(self, limit: int) -> list[Message]:
+        return self._store.first(messages_by_deadline, "", limit)
+
+    def _send(self, messages: list[Message]) -> None:
+        try:
+            if pushed := [(Message, message.key) for message in messages if self._push(message)]:
+                self._store.discard(pushed)
+        except UnavailableError as error:
+            log.warning("The outbox keeps its messages for the next sweep. %s", error)
+
+    def _push(self, message: Message) -> bool:
+        try:
+            self._queue.push(message.queue, zlib.compress(msgspec.json.encode(message.payload)))
+        except UnavailableError as error:
+            log.warning("Could not deliver %s. %s", message.key, error)
+            self._put_off(message.key, str(error))
+            return False
+        return True
+
+    def _put_off(self, key: str, error: str) -> None:
+        def put_off(tx: Transaction) -> None:
+            if message := tx.get(Message, key):
+                backoff_seconds = min(2 ** min(message.failures, 10), _MAX_BACKOFF_SECONDS)
+                message.due_at = self._clock() + backoff_seconds
+                message.failures += 1
+                message.last_error = error
+                tx.put(message)
+
+        self._store.transact(put_off)

@@ -1,0 +1,62 @@
+"""Stores each request's specification, and keeps the plans of recent ones in memory.
+
+A specification never changes, so a cached plan is never stale.
+"""
+
+import threading
+from collections.abc import Iterable
+
+import msgspec
+from cachetools import LRUCache
+
+from scheduler.blobs import Blobs
+from scheduler.errors import NotFoundError
+from scheduler.records.submission import Specification, Submission
+from scheduler.rules.expansion import Plan
+from scheduler.store import Store, Transaction
+
+_MAX_INLINE_BYTES = 64 * 1024
+_CACHE_BYTES = 16 * 1024 * 1024  # As JSON. In memory a plan is a few times that.
+_ENTRY_OVERHEAD_BYTES = 1024
+
+
+class Plans:
+    def __init__(self, store: Store, blobs: Blobs) -> None:
+        self._store = store
+        self._blobs = blobs
+        self._lock = threading.Lock()
+        self._cache: LRUCache[int, tuple[Plan, int]] = LRUCache(_CACHE_BYTES, lambda v: v[1])
+
+    def prepare(self, request_id: int, submission: Submission) -> Specification:
+        """The record to commit with a new request, after writing the blob if it needs one."""
+        encoded = msgspec.json.encode(submission)
+        specification = Specification(request_id=request_id, size_bytes=len(encoded))
+        if len(encoded) <= _MAX_INLINE_BYTES:
+            specification.submission = submission
+        else:
+            specification.blob = f"requests/{request_id}/specification.json"
+            self._blobs.write(specification.blob, encoded)
+        return specification
+
+    def _remember(self, specification: Specification, plan: Plan) -> Plan:
+        size = min(specification.size_bytes + _ENTRY_OVERHEAD_BYTES, _CACHE_BYTES)
+        with self._lock:
+            self._cache[specification.request_id] = plan, size
+        return plan
+
+    def get(self, request_id: int, tx: Transaction | None = None) -> Plan:
+        with self._lock:
+            if cached := self._cache.get(request_id):
+                return cached[0]
+        specification = (tx or self._store).get(Specification, str(request_id))
+        if specification is None:
+            raise NotFoundError(f"There is no request {request_id}.")
+        submission = specification.submission or msgspec.json.decode(
+            self._blobs.read(specification.blob or ""), type=Submission
+        )
+        return self._remember(specification, Plan(submission))
+
+    def get_small(self, request_ids: Iterable[int]) -> dict[int, Plan]:
+        """For a list of requests, in one read. Those kept as blobs are left out."""
+        found = self._store.get_existing(Specification, map(str, request_ids))
+        return {each.request_id: Plan(each.submission) for each in found if each.submission}

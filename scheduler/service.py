@@ -1,0 +1,64 @@
+"""What every use case is given: the settings, the ports, the clock, and the way to commit."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from scheduler.blobs import Blobs
+from scheduler.outbox import Outbox
+from scheduler.plans import Plans
+from scheduler.queue import Queue
+from scheduler.records.base import Timestamp
+from scheduler.records.requests import Request
+from scheduler.records.system import Message
+from scheduler.records.tasks import Task
+from scheduler.settings import Settings
+from scheduler.store import Store, Transaction
+from scheduler.waiting import Polls, Watchers
+
+T = TypeVar("T")
+
+
+class Service:
+    """Nothing that matters lives here: it holds caches of immutable data, and open calls."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        blobs: Blobs,
+        queue: Queue,
+        clock: Callable[[], Timestamp] = time.time,
+    ) -> None:
+        self.settings = settings
+        self.store = store
+        self.blobs = blobs
+        self.queue = queue
+        self.clock = clock
+        self.plans = Plans(store, blobs)
+        self.outbox = Outbox(store, queue, clock)
+        self.polls = Polls(settings.max_waiters)
+        self.watchers = Watchers(settings.max_waiters)
+
+    def transact(self, body: Callable[[Transaction], T]) -> T:
+        """Commits, then tells whoever waits for what was written. See `Store.transact`."""
+        result, tx = self.store.transact(lambda tx: (body(tx), tx))
+        written = tx.writes.values()
+        if leasable := [r for r in written if isinstance(r, Task) and r.attempt_id is None]:
+            self.polls.wake_for(leasable)
+        if messages := [r for r in written if isinstance(r, Message)]:
+            self.outbox.send_soon(messages)
+        for record in written:
+            if isinstance(record, Request):
+                self.watchers.wake(record.id)
+        return result
+
+    def end_waits(self) -> None:
+        """Answers every held call, and holds no more: the server is stopping."""
+        self.polls.close()
+        self.watchers.close()
+
+    def close(self) -> None:
+        self.end_waits()
+        self.queue.close()
+        self.store.close()

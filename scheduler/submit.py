@@ -1,0 +1,100 @@
+"""Takes a submission, and later expands it into commands."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from scheduler import outbox
+from scheduler.errors import ConflictError, InvalidError, NotFoundError
+from scheduler.lifecycle import Lifecycle
+from scheduler.records.base import digest
+from scheduler.records.enums import CancelReason
+from scheduler.records.requests import Cancellation, Request
+from scheduler.records.submission import Receipt, Specification, Submission
+from scheduler.records.system import REQUEST_QUEUE
+from scheduler.rules.expansion import Plan
+from scheduler.service import Service
+from scheduler.store import Transaction
+
+RECEIPT_SECONDS = 2 * 24 * 3600
+
+
+def submit(service: Service, submission: Submission, idempotency_key: str | None = None) -> int:
+    """Returns the id of the request, which is the earlier one if the key has been used."""
+    plan = Plan(submission)
+    plan.check(service.settings)
+    now = service.clock()
+    request = Request(
+        id=service.store.allocate_id(),
+        user=submission.user,
+        name=submission.name,
+        tags=submission.tags,
+        type=submission.type,
+        priority=submission.priority,
+        max_concurrent_tasks=submission.max_concurrent_tasks or 0,
+        command_count=plan.command_count,
+        created_at=now,
+        updated_at=now,
+    )
+    specification = service.plans.prepare(request.id, submission)
+    receipt = None
+    if idempotency_key is not None:
+        receipt = Receipt(
+            key_digest=digest(idempotency_key.encode()),
+            submission_digest=digest(msgspec.json.encode(submission)),
+            request_id=request.id,
+            expires_at=now + RECEIPT_SECONDS,
+        )
+
+    def store(tx: Transaction) -> int:
+        if receipt is None:
+            if tx.get(Request, request.key):
+                return request.id  # An earlier run of this transaction was committed unseen.
+        elif (earlier := tx.get(Receipt, receipt.key)) and earlier.expires_at > now:
+            if earlier.submission_digest != receipt.submission_digest:
+                raise ConflictError(
+                    f"This Idempotency-Key made request {earlier.request_id}, from another body. "
+                    "Use a new key for a new request."
+                )
+            return earlier.request_id
+        else:
+            tx.put(receipt)
+        tx.put(request)
+        tx.put(specification)
+        outbox.post(tx, REQUEST_QUEUE, request.key, {"id": request.key}, now)
+        return request.id
+
+    return service.transact(store)
+
+
+def expand(service: Service, request_id: int) -> None:
+    """Creates all of a request's commands or none, once, and releases the first of them.
+
+    For a request that is already expanded, it goes on with any release or cancel in progress.
+    """
+
+    def body(tx: Transaction) -> None:
+        tx.prefetch([(Request, str(request_id)), (Specification, str(request_id))])
+        request = tx.get(Request, str(request_id))
+        if request is None:
+            raise NotFoundError(f"There is no request {request_id}.")
+        with Lifecycle(service, tx, request_id) as lifecycle:
+            if request.expanded or request.state.final:
+                lifecycle.resume()
+                return
+            try:
+                service.plans.get(request_id, tx).check(
+                    service.settings
+                )  # Limits may have changed.
+            except InvalidError as error:
+                lifecycle.cancel(Cancellation(CancelReason.INVALID_REQUEST, str(error)))
+            else:
+                lifecycle.expand()
+
+    service.transact(body)
+
+
+def poke(service: Service, request_ids: Iterable[int], *, final_only: bool) -> None:
+    for request in service.store.get_existing(Request, map(str, request_ids)):
+        if request.state.final or not final_only:
+            expand(service, request.id)
