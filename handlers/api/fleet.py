@@ -1,0 +1,17 @@
+"""Routes for reading the fleet."""
+
+from handlers.routing import Call, route
+from handlers.schemas.fleet import DeviceQuerySchema, DeviceSchema, HostPathSchema, HostSchema
+from scheduler import fleet
+
+
+@route("GET", "hosts/<hostname>", takes=HostPathSchema, gives=HostSchema)
+def get_host(call: Call, hostname: str) -> fleet.HostView:
+    """Read a host and its devices."""
+    return fleet.host(call.service, hostname)
+
+
+@route("GET", "devices/<device_serial>", takes=DeviceQuerySchema, gives=DeviceSchema)
+def get_device(call: Call, device_serial: str, hostname: str | None = None) -> fleet.DeviceView:
+    """Read a device, on the named host or else where it was seen last."""
+    return fleet.device(call.service, device_serial, hostname)

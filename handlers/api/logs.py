@@ -1,0 +1,41 @@
+"""Routes for an attempt's output, which travels as raw bytes."""
+
+from flask import Response
+
+from handlers import bodies
+from handlers.api.requests import COMMAND
+from handlers.routing import Call, route
+from handlers.schemas.requests import LogQuerySchema, LogSizeSchema, ReadLogSchema
+from scheduler import logs
+
+LOG = COMMAND + "/command_attempts/<attempt_id>/log"
+
+
+@route("POST", LOG, takes=LogQuerySchema, gives=LogSizeSchema, raw_body=True)
+def append_log(
+    call: Call, request_id: int, command_id: int, attempt_id: str, offset: int = 0
+) -> dict[str, int]:
+    """Add to a live attempt's output. Bytes that it already has are skipped."""
+    data = bodies.read_bytes(call.http, logs.MAX_CHUNK_BYTES)
+    attempt = logs.find_attempt(call.service, request_id, command_id, attempt_id)
+    return {"log_bytes": logs.append(call.service, attempt, offset, data)}
+
+
+@route("GET", LOG, takes=ReadLogSchema)
+def read_log(
+    call: Call,
+    request_id: int,
+    command_id: int,
+    attempt_id: str,
+    offset: int = 0,
+    limit: int | None = None,
+) -> Response:
+    """Read an attempt's output so far, from an offset."""
+    attempt = logs.find_attempt(call.service, request_id, command_id, attempt_id)
+    end = attempt.log_bytes if limit is None else min(attempt.log_bytes, offset + limit)
+    return Response(
+        logs.read(call.service, attempt, offset, end),
+        content_type="application/octet-stream",
+        # The length lets a client tell a stream that broke from one that ended.
+        headers={"Content-Length": str(max(end - offset, 0)), "X-Content-Type-Options": "nosniff"},
+    )

@@ -1,0 +1,67 @@
+"""The handlers that push queues call.
+
+Any status but a 2xx makes a queue try again. So a payload that can never succeed is logged and
+acknowledged, and only a passing fault is allowed to fail the call.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from flask import Response
+from marshmallow import ValidationError
+
+from handlers import bodies
+from handlers.routing import Call, route
+from handlers.schemas.base import Schema, describe
+from handlers.schemas.events import CommandEventsSchema
+from handlers.schemas.fields import Id
+from handlers.schemas.requests import RequestPathSchema
+from scheduler import events, submit
+from scheduler.errors import InvalidError, NotFoundError
+from scheduler.records.attempts import Event
+from scheduler.records.system import EVENT_QUEUE, REQUEST_QUEUE, REQUEST_SYNC_QUEUE
+
+log = logging.getLogger(__name__)
+
+QUEUE_ROOT = "/_ah/queue/"
+
+
+class _NewRequestSchema(Schema):
+    id = Id(required=True)
+
+
+_NEW_REQUEST, _SYNC, _EVENTS = _NewRequestSchema(), RequestPathSchema(), CommandEventsSchema()
+
+
+def _handle(call: Call, work: Callable[[Any], object]) -> Response:
+    try:
+        work(bodies.read_json(call.http, call.service.settings, maybe_zlib=True))
+    except (ValidationError, InvalidError, NotFoundError) as error:
+        reason = describe(error) if isinstance(error, ValidationError) else str(error)
+        log.error("Dropped a payload of %s that can never succeed. %s", call.http.path, reason)
+    return Response(mimetype="text/plain")
+
+
+@route("POST", QUEUE_ROOT + REQUEST_QUEUE, raw_body=True)
+def expand_request(call: Call) -> Response:
+    """Expand the request `{id}` into commands. The body is JSON, plain or zlib."""
+    return _handle(call, lambda body: submit.expand(call.service, _NEW_REQUEST.load(body)["id"]))
+
+
+@route("POST", QUEUE_ROOT + REQUEST_SYNC_QUEUE, raw_body=True)
+def resume_request(call: Call) -> Response:
+    """Go on releasing or cancelling the commands of `{request_id}`."""
+    return _handle(call, lambda body: submit.expand(call.service, _SYNC.load(body)["request_id"]))
+
+
+@route("POST", QUEUE_ROOT + EVENT_QUEUE, raw_body=True)
+def apply_queued_events(call: Call) -> Response:
+    """Apply one command event, or a list of them. The body is JSON, plain or zlib."""
+
+    def apply(body: Any) -> None:
+        message = _EVENTS.load({"command_events": body if isinstance(body, list) else [body]})
+        events.apply_events(call.service, msgspec.convert(message["command_events"], list[Event]))
+
+    return _handle(call, apply)

@@ -1,0 +1,83 @@
+"""Reads request bodies, within limits, whatever content type they claim."""
+
+import json
+import zlib
+from typing import Any
+
+from flask import Request
+
+from scheduler.errors import InvalidError, TooLargeError
+from scheduler.settings import Settings
+
+_ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
+_MAX_DIGITS = 100
+
+
+def read_bytes(request: Request, limit: int) -> bytes:
+    if (request.content_length or 0) > limit:
+        raise TooLargeError(f"The body is {request.content_length} bytes; the most is {limit}.")
+    try:
+        data = request.stream.read(request.content_length or limit + 1)
+    except OSError as error:
+        raise InvalidError(f"The body could not be read: {error}.") from None
+    if len(data) > limit:
+        raise TooLargeError(f"The body is over {limit} bytes, which is the most.")
+    if len(data) < (request.content_length or 0):
+        raise InvalidError("The body ended before its Content-Length.")
+    return data
+
+
+def read_json(request: Request, settings: Settings, *, maybe_zlib: bool = False) -> Any:
+    """An empty body reads as an empty object."""
+    data = read_bytes(request, settings.max_body_bytes)
+    is_zlib = maybe_zlib and data.startswith(b"x")  # As zlib streams do, and no JSON text.
+    if is_zlib or request.content_encoding in ("gzip", "deflate"):
+        data = _inflate(data, settings.max_body_bytes)
+    return _parse(data, settings.max_json_depth)
+
+
+def _inflate(data: bytes, limit: int) -> bytes:
+    inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
+    try:
+        inflated = inflater.decompress(data, limit + 1)
+    except zlib.error as error:
+        raise InvalidError(f"The body cannot be decompressed: {error}.") from None
+    if len(inflated) > limit:
+        raise TooLargeError(f"The body decompresses to over {limit} bytes, which is the most.")
+    if not inflater.eof:
+        raise InvalidError("The compressed body is cut short.")
+    return inflated
+
+
+def _parse(data: bytes, max_depth: int) -> Any:
+    too_deep = InvalidError(f"The body is nested over {max_depth} deep, which is the most.")
+    try:
+        # Bad bytes and absurd numbers get through to the field, whose error can name it.
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+        value = _DECODER.decode(text) if text.strip() else {}
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InvalidError(f"The body is not valid JSON: {error}.") from None
+    if text.count("[") + text.count("{") > max_depth and _is_deeper(value, max_depth):
+        raise too_deep
+    return value
+
+
+def _integer(digits: str) -> int | float:
+    return int(digits) if len(digits) <= _MAX_DIGITS else float(digits)
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer)
+
+
+def _is_deeper(value: Any, max_depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_depth):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)

@@ -1,0 +1,59 @@
+"""Keeps web pages, and anything forwarded from afar, away from a server on loopback.
+
+A submission runs code, a cancel is a GET, and a body needs no JSON content type, so a page in the
+user's browser could do harm without any permission from CORS.
+"""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+from flask import Request
+
+from scheduler.errors import ForbiddenError
+
+_FORWARDING_HEADERS = (
+    "Forwarded",
+    "Via",
+    "X-Forwarded-For",
+    "X-Forwarded-Host",
+    "X-Forwarded-Proto",
+    "X-Real-IP",
+)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+
+
+def require_direct_local_call(request: Request) -> None:
+    """A name that merely resolves to loopback is how a page rebinds DNS, so the name counts."""
+    host = request.headers.get("Host", "localhost")
+    if not is_loopback(_split("//" + host)[1]):
+        raise ForbiddenError(
+            f'Host is "{host[:100]}"; this server answers only as localhost or a loopback address.'
+        )
+    for header in _FORWARDING_HEADERS:
+        if header in request.headers:
+            raise ForbiddenError(f"{header} is set; this server takes no forwarded calls.")
+
+
+def refuse_other_sites(request: Request) -> None:
+    if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        raise ForbiddenError("Sec-Fetch-Site shows a call from another site's page.")
+    # Older browsers send no Sec-Fetch-Site, and no Origin either for an image or a link.
+    for header in "Origin", "Referer":
+        url = request.headers.get(header)
+        if url is not None and _split(url)[0] != request.headers.get("Host", "localhost").lower():
+            raise ForbiddenError(f"{header} shows a call from another site's page.")
+
+
+def _split(url: str) -> tuple[str, str]:
+    """The host with its port, and without."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "", ""
+    return parts.netloc.lower(), "" if "@" in parts.netloc else parts.hostname or ""

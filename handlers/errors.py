@@ -1,0 +1,61 @@
+"""Turns every failure into the protocol's error envelope."""
+
+import logging
+from http import HTTPStatus
+
+import msgspec
+from flask import Response
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
+
+from scheduler.errors import (
+    ConflictError,
+    ForbiddenError,
+    InvalidError,
+    NotFoundError,
+    TooLargeError,
+    UnavailableError,
+)
+
+log = logging.getLogger(__name__)
+
+
+class InvalidParameterError(InvalidError):
+    """A bad value in the path or the query, rather than in the body."""
+
+
+# The first that matches wins.
+_REFUSALS: list[tuple[type[Exception], HTTPStatus, str]] = [
+    (InvalidParameterError, HTTPStatus.BAD_REQUEST, "invalidParameter"),
+    (TooLargeError, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "requestTooLarge"),
+    (InvalidError, HTTPStatus.BAD_REQUEST, "badRequest"),
+    (ForbiddenError, HTTPStatus.FORBIDDEN, "forbidden"),
+    (NotFoundError, HTTPStatus.NOT_FOUND, "notFound"),
+    (ConflictError, HTTPStatus.CONFLICT, "conflict"),
+    (UnavailableError, HTTPStatus.SERVICE_UNAVAILABLE, "backendError"),
+]
+
+
+def json_response(body: object, status: int = HTTPStatus.OK) -> Response:
+    return Response(msgspec.json.encode(body), status, content_type="application/json")
+
+
+def error_response(error: Exception) -> Response:
+    if isinstance(error, NotFound | MethodNotAllowed):
+        return Response("Not Found\n", HTTPStatus.NOT_FOUND, mimetype="text/plain")
+    if isinstance(error, HTTPException):
+        return _envelope(error.code or HTTPStatus.BAD_REQUEST, "badRequest", str(error.description))
+    if isinstance(error, UnavailableError):
+        log.warning("%s", error)
+    for kind, status, reason in _REFUSALS:
+        if isinstance(error, kind):
+            return _envelope(status, reason, str(error))
+    log.error("A call crashed.", exc_info=error)
+    message = "The server hit a bug. Its log has the details."
+    return _envelope(HTTPStatus.SERVICE_UNAVAILABLE, "backendError", message)
+
+
+def _envelope(status: int, reason: str, message: str) -> Response:
+    message = message.encode(errors="backslashreplace").decode()  # It may quote bad input.
+    detail = {"domain": "global", "reason": reason, "message": message}
+    body = {"error": {"code": int(status), "message": message, "errors": [detail]}}
+    return json_response(body, status)

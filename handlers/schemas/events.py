@@ -1,0 +1,72 @@
+"""What hosts report of their attempts. A host resends a refused batch for ever, so none is."""
+
+from typing import Any
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import (
+    Dispensable,
+    Flag,
+    Int64,
+    List,
+    Name,
+    Nested,
+    Remark,
+    Seconds,
+    Text,
+)
+
+_MAX_TEXT = 4095
+_MAX_COUNT = 10**12
+
+
+class TestGroupStatusSchema(Schema):
+    name = Remark()
+    total_test_count = Int64(0, _MAX_COUNT)
+    completed_test_count = Int64(0, _MAX_COUNT)
+    failed_test_count = Int64(0, _MAX_COUNT)
+    passed_test_count = Int64(0, _MAX_COUNT)
+    is_complete = Flag()
+    elapsed_time = Int64(-_MAX_COUNT, _MAX_COUNT)
+    failure_message = Remark(_MAX_TEXT)
+
+
+class InvocationStatusSchema(Schema):
+    test_group_statuses = List(TestGroupStatusSchema)
+
+
+class EventDataSchema(Schema):
+    """A count that cannot be read spoils its event: to skip it could turn a failure into a pass."""
+
+    status = Remark(_MAX_TEXT)
+    summary = Remark(_MAX_TEXT)
+    error = Remark(_MAX_TEXT)
+    error_status = Remark()
+    subprocess_command_error = Remark(_MAX_TEXT)
+    exit_code = Int64(-(2**32), 2**32)
+    total_test_count = Int64(0, _MAX_COUNT)
+    failed_test_count = Int64(0, _MAX_COUNT)
+    passed_test_count = Int64(0, _MAX_COUNT)
+    failed_test_run_count = Int64(0, _MAX_COUNT)
+    device_lost_detected = Int64(0, _MAX_COUNT)
+
+    def load(self, data: Any, **options: Any) -> Any:
+        if isinstance(data, dict):  # Every value is a string here, so an empty one is no value.
+            data = {name: value for name, value in data.items() if value != ""}
+        return super().load(data, **options)
+
+
+class CommandEventSchema(Schema):
+    type = Name(required=True)
+    task_id = Name(required=True)
+    attempt_id = Name(required=True)
+    time = Seconds()
+    data = Nested(EventDataSchema)
+    invocation_status = Dispensable(InvocationStatusSchema)
+
+
+class CommandEventsSchema(Schema):
+    command_events = List(CommandEventSchema, skip_bad=True)
+
+
+class StopSchema(Schema):
+    stop_attempt_ids = List(Text())

@@ -1,0 +1,69 @@
+"""The lease call and its reply."""
+
+from typing import Any
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Choice, Id, Int64, List, Name, Seconds, Text
+from handlers.schemas.fleet import MAX_CLUSTERS, MAX_DEVICES, DeviceInfoSchema
+from handlers.schemas.requests import MAX_WAIT_SECONDS, shard
+from handlers.schemas.submissions import PairSchema
+from scheduler.lease import Lease
+from scheduler.records.enums import RequestType
+from scheduler.records.submission import Environment
+
+
+class OfferSchema(Schema):
+    hostname = Name(required=True)
+    cluster = Name(required=True)
+    next_cluster_ids = List(Name(), MAX_CLUSTERS)
+    device_infos = List(DeviceInfoSchema, MAX_DEVICES)
+    num_tasks = Int64()
+    features = List(Name(), 100)
+    lease_id = Name()
+    wait_seconds = Seconds(MAX_WAIT_SECONDS)
+
+
+class TaskSchema(Schema):
+    request_id = Id(required=True)
+    command_id = Id(required=True)
+    task_id = Text(required=True)
+    attempt_id = Text(required=True)
+    command_line = Text(required=True)
+    request_type = Choice(RequestType)
+    device_serials = List(Text())
+    shard_count = Int64()
+    shard_index = Int64()
+    run_index = Int64()
+    attempt_index = Int64()
+    plugin_data = List(PairSchema)
+    # For Shardyard workers alone:
+    argv = List(Text())
+    env_vars = List(PairSchema)
+    invocation_timeout_millis = Int64()
+
+    def flatten(self, lease: Lease) -> dict[str, Any]:
+        attempt, submission = lease.attempt, lease.command.plan.submission
+        values = shard(lease.command) | {
+            "request_id": attempt.request_id,
+            "command_id": attempt.command_id,
+            "task_id": attempt.task_key,
+            "attempt_id": attempt.id,
+            "request_type": submission.type,
+            "device_serials": attempt.device_serials,
+            "run_index": attempt.run_index,
+            "attempt_index": attempt.attempt_index,
+            "plugin_data": submission.plugin_data,
+        }
+        if not attempt.on_worker:
+            return values | {"argv": None}
+        environment = submission.test_environment or Environment()
+        return values | {
+            "env_vars": environment.env_vars,
+            "invocation_timeout_millis": environment.invocation_timeout_millis,
+        }
+
+
+class TasksSchema(Schema):
+    tasks = List(TaskSchema)
+    heartbeat_seconds = Seconds()
+    retry_after_seconds = Seconds()

@@ -1,0 +1,274 @@
+"""Requests, commands and attempts as clients read them, and the parameters that select them."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Choice, Flag, Id, Int64, List, Name, Nested, Seconds, Text, Time
+from handlers.schemas.submissions import CommandInfoSchema, TestBenchSchema, TestContextSchema
+from scheduler.lookup import CommandView, RequestView, Status
+from scheduler.records.attempts import Attempt
+from scheduler.records.enums import (
+    CancelReason,
+    ErrorReason,
+    ErrorType,
+    RequestType,
+    State,
+    Verdict,
+)
+from scheduler.records.requests import Command, Request
+from scheduler.records.tasks import Requirements
+from scheduler.rules import command_lines
+from scheduler.rules.expansion import Plan
+
+MAX_WAIT_SECONDS = 60
+MAX_PAGE_SIZE = 1000
+_MAX_OFFSET = 10_000
+_MAX_POSITION = 10**15
+
+
+class RequestPathSchema(Schema):
+    request_id = Id(required=True)
+
+
+class CommandPathSchema(RequestPathSchema):
+    command_id = Id(required=True)
+
+
+class StoreContextSchema(CommandPathSchema, TestContextSchema):
+    pass
+
+
+class _WindowSchema(Schema):
+    offset = Int64(0, _MAX_OFFSET)
+    count = Int64(0, MAX_PAGE_SIZE)
+
+
+class RequestQuerySchema(_WindowSchema):
+    user = Name()
+    state = Choice(State)
+
+
+class AttemptQuerySchema(_WindowSchema):
+    hostname = Name()
+    device_serial = Name()
+
+
+class CommandQuerySchema(RequestPathSchema):
+    state = Choice(State)
+    page_size = Int64(1, MAX_PAGE_SIZE)
+    page_token = Int64(0, _MAX_POSITION)
+
+
+class StatusQuerySchema(RequestPathSchema):
+    version = Int64(-1)
+    after = Int64(0, _MAX_POSITION)
+    wait_seconds = Seconds(MAX_WAIT_SECONDS)
+
+
+class PokeSchema(Schema):
+    request_ids = List(Int64(), MAX_PAGE_SIZE)
+    final_only = Flag()
+
+
+class LogQuerySchema(CommandPathSchema):
+    attempt_id = Name(required=True)
+    offset = Int64(0, _MAX_POSITION)
+
+
+class ReadLogSchema(LogQuerySchema):
+    limit = Int64()
+
+
+class LogSizeSchema(Schema):
+    log_bytes = Int64(required=True)
+
+
+class _WorkSchema(Schema):
+    """What requests, commands and attempts all have."""
+
+    state = Choice(State, required=True)
+    create_time = Time(attribute="created_at")
+    update_time = Time(attribute="updated_at")
+    start_time = Time(attribute="started_at")
+    end_time = Time(attribute="ended_at")
+    total_test_count = Int64()
+    failed_test_count = Int64()
+    passed_test_count = Int64()
+    failed_test_run_count = Int64()
+
+
+class _OutcomeSchema(_WorkSchema):
+    id = Id(required=True)
+    name = Text()
+    verdict = Choice(Verdict)
+    cancel_reason = Choice(CancelReason)
+    cancel_message = Text()
+
+
+def _outcome(record: Request | Command) -> dict[str, Any]:
+    values = asdict(record)
+    if record.counts:
+        values |= asdict(record.counts)
+    if record.state is State.CANCELED and record.cancellation:
+        values["cancel_reason"] = record.cancellation.reason
+        values["cancel_message"] = record.cancellation.message
+    return values
+
+
+class AttemptSchema(_WorkSchema):
+    request_id = Id(required=True)
+    command_id = Id(required=True)
+    attempt_id = Text(attribute="id", required=True)
+    task_id = Text(required=True)
+    run_index = Int64()
+    attempt_index = Int64()
+    hostname = Text()
+    device_serial = Text()
+    device_serials = List(Text())
+    status = Text()
+    summary = Text()
+    error = Text()
+    error_reason = Text()
+    error_type = Choice(ErrorType)
+    subprocess_command_error = Text()
+    device_lost_detected = Int64()
+    exit_code = Int64()
+    log_bytes = Int64()
+
+    def flatten(self, attempt: Attempt) -> dict[str, Any]:
+        derived = {"task_id": attempt.task_key, "device_serial": attempt.device_serials[0]}
+        return asdict(attempt) | asdict(attempt.report) | derived
+
+
+class AttemptsSchema(Schema):
+    command_attempts = List(AttemptSchema)
+
+
+def placement(requirements: Requirements) -> dict[str, Any]:
+    """Requirements in the protocol's words, however they were written."""
+    groups = [
+        {"run_targets": [{"name": s.run_target, "device_attributes": s.conditions} for s in group]}
+        for group in requirements.groups
+    ]
+    return {
+        "cluster": requirements.cluster,
+        "run_target": requirements.run_target,
+        "allow_partial_device_match": requirements.allow_partial,
+        "test_bench": {"cluster": requirements.cluster, "host": {"groups": groups}},
+    }
+
+
+def shard(view: CommandView) -> dict[str, Any]:
+    """What a command and its tasks say of the thing to run."""
+    words, count = view.words, view.info.shard_count
+    return {
+        "command_line": command_lines.join(words),
+        "argv": words,
+        "shard_count": count if count > 1 else None,
+        "shard_index": view.command.shard_index if count > 1 else None,
+    }
+
+
+class CommandSchema(_OutcomeSchema):
+    request_id = Id(required=True)
+    command_line = Text(required=True)
+    argv = List(Text())
+    cluster = Text()
+    run_target = Text()
+    test_bench = Nested(TestBenchSchema)
+    allow_partial_device_match = Flag()
+    run_count = Int64()
+    shard_count = Int64()
+    shard_index = Int64()
+    affinity_tag = Text()
+    error_reason = Choice(ErrorReason)
+    attempt_count = Int64()
+
+    def flatten(self, view: CommandView) -> dict[str, Any]:
+        values = _outcome(view.command) | placement(view.requirements) | shard(view)
+        if not view.info.argv:
+            del values["argv"]
+        return values | {"name": view.info.name, "affinity_tag": view.plan.submission.affinity_tag}
+
+
+class CommandsSchema(Schema):
+    commands = List(CommandSchema)
+    page_token = Int64()
+
+
+class StateCountSchema(Schema):
+    state = Choice(State, required=True)
+    count = Int64(required=True)
+
+
+def state_stats(request: Request) -> list[dict[str, Any]]:
+    return [{"state": state, "count": request.commands_in(state)} for state in State]
+
+
+class StateCountsSchema(Schema):
+    state_stats = List(StateCountSchema)
+    create_time = Time()
+
+
+class _SummarySchema(_OutcomeSchema):
+    user = Text(required=True)
+    tags = List(Text())
+    command_count = Int64()
+    state_stats = List(StateCountSchema)
+
+
+def _summary(request: Request) -> dict[str, Any]:
+    return _outcome(request) | {"state_stats": state_stats(request)}
+
+
+class RequestSchema(_SummarySchema):
+    type = Choice(RequestType)
+    priority = Int64()
+    queue_timeout_seconds = Int64()
+    max_retry_on_test_failures = Int64()
+    max_concurrent_tasks = Int64()
+    affinity_tag = Text()
+    prev_test_context = Nested(TestContextSchema)
+    command_line = Text()
+    cluster = Text()
+    run_target = Text()
+    run_count = Int64()
+    shard_count = Int64()
+    command_infos = List(CommandInfoSchema)
+    commands = List(CommandSchema)
+    command_attempts = List(AttemptSchema)
+
+    def flatten(self, view: RequestView) -> dict[str, Any]:
+        values = _summary(view.request)
+        if view.plan:
+            infos = _command_infos(view.plan)
+            submitted = asdict(view.plan.submission)
+            values = infos[0] | values | submitted | {"command_infos": infos}
+            values["command_line"] = infos[0]["command_line"] or command_lines.join(
+                infos[0]["argv"]
+            )
+        return values | {"commands": view.commands, "command_attempts": view.attempts}
+
+
+def _command_infos(plan: Plan) -> list[dict[str, Any]]:
+    return [
+        asdict(info) | placement(plan.requirements(place))
+        for place, info in enumerate(plan.submission.command_infos)
+    ]
+
+
+class RequestsSchema(Schema):
+    requests = List(RequestSchema)
+
+
+class StatusSchema(_SummarySchema):
+    version = Int64(required=True)
+    finished_count = Int64(required=True)
+    finished_commands = List(CommandSchema)
+    retry_after_seconds = Seconds()
+
+    def flatten(self, status: Status) -> dict[str, Any]:
+        finished = {"finished_count": status.request.finished_count}
+        return _summary(status.request) | status._asdict() | finished

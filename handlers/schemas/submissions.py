@@ -1,0 +1,149 @@
+"""What a client submits. Ranges that depend on other fields are checked by the rules."""
+
+from typing import Any
+
+from flask import current_app
+from marshmallow import ValidationError, pre_load
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import MAX_INT64, Choice, Flag, Id, Int64, List, Name, Nested, Text
+from scheduler.records.enums import ConfigObjectType, LogLevel, RequestType
+from scheduler.rules.expansion import MAX_PRIORITY, MAX_RUN_COUNT
+from scheduler.rules.requirements import MAX_SLOTS
+
+_MAX_CONDITIONS = 100
+_YEAR_SECONDS = 365 * 24 * 3600
+# Tradefed fails a task whose level it does not know.
+_LEVELS_OF_HOSTS = {LogLevel.UNKNOWN: "INFO", LogLevel.WARNING: "WARN"}
+
+
+class PairSchema(Schema):
+    key = Text(required=True)
+    value = Text(numbers=True)
+
+
+class MultiPairSchema(Schema):
+    key = Text(required=True)
+    values = List(Text(numbers=True))
+
+
+class ConfigObjectSchema(Schema):
+    type = Choice(ConfigObjectType, required=True)
+    class_name = Text(required=True)
+    option_values = List(MultiPairSchema)
+
+
+class TestEnvironmentSchema(Schema):
+    env_vars = List(PairSchema)
+    java_properties = List(PairSchema)
+    build_attributes = List(PairSchema)
+    jvm_options = List(Text())
+    excluded_files_in_java_classpath = List(Text())
+    setup_scripts = List(Text())
+    output_file_patterns = List(Text())
+    output_file_upload_url = Text()
+    use_subprocess_reporting = Flag()
+    use_parallel_setup = Flag()
+    invocation_timeout_millis = Int64(0, _YEAR_SECONDS * 1000)
+    output_idle_timeout_millis = Int64(0, _YEAR_SECONDS * 1000)
+    context_file_pattern = Text()
+    extra_context_files = List(Text())
+    retry_command_line = Text()
+    log_level = Choice(LogLevel, _LEVELS_OF_HOSTS)
+    tradefed_config_objects = List(ConfigObjectSchema)
+
+
+class ResourceParamsSchema(Schema):
+    decompress_files = List(Text())
+
+
+class TestResourceSchema(Schema):
+    url = Text(required=True)
+    name = Text()
+    path = Text()
+    decompress = Flag()
+    decompress_dir = Text()
+    mount_zip = Flag()
+    params = Nested(ResourceParamsSchema)
+
+
+class TestResourcesSchema(Schema):
+    test_resources = List(TestResourceSchema)
+
+
+class TestContextSchema(TestResourcesSchema):
+    command_line = Text()
+    env_vars = List(PairSchema)
+
+
+class DeviceAttributeSchema(Schema):
+    name = Text(required=True)
+    value = Text(required=True, numbers=True)
+    operator = Text()
+
+
+class RunTargetSchema(Schema):
+    name = Text(required=True)
+    device_attributes = List(DeviceAttributeSchema, _MAX_CONDITIONS)
+
+
+class GroupSchema(Schema):
+    run_targets = List(RunTargetSchema, MAX_SLOTS)
+
+
+class BenchHostSchema(Schema):
+    groups = List(GroupSchema, MAX_SLOTS)
+
+
+class TestBenchSchema(Schema):
+    cluster = Name()
+    host = Nested(BenchHostSchema)
+
+
+class CommandInfoSchema(Schema):
+    name = Name()
+    command_line = Text()
+    argv = List(Text(), 100_000)
+    cluster = Name()
+    run_target = Text()
+    run_count = Int64(1, MAX_RUN_COUNT)
+    shard_count = Int64(-MAX_INT64)
+    allow_partial_device_match = Flag()
+    test_bench = Nested(TestBenchSchema)
+    test_bench_attributes = List(Text(), _MAX_CONDITIONS)
+
+
+class _OptionsSchema(TestResourcesSchema):
+    user = Name(required=True)
+    name = Name()
+    tags = List(Name(), 32)
+    type = Choice(RequestType)
+    priority = Int64(0, MAX_PRIORITY)
+    queue_timeout_seconds = Int64(0, _YEAR_SECONDS)
+    max_retry_on_test_failures = Int64(0, MAX_RUN_COUNT)
+    max_concurrent_tasks = Int64()
+    affinity_tag = Name()
+    prev_test_context = Nested(TestContextSchema)
+    test_environment = Nested(TestEnvironmentSchema)
+    plugin_data = List(PairSchema)
+
+
+class NewRequestSchema(_OptionsSchema, CommandInfoSchema):
+    pass
+
+
+class NewMultiCommandRequestSchema(_OptionsSchema):
+    command_infos = List(CommandInfoSchema, 1_000_000, required=True)
+
+    @pre_load
+    def _refuse_too_many_unread(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
+        most = current_app.extensions["shardyard"].settings.max_commands
+        if isinstance(infos := data.get("command_infos"), list) and len(infos) > most:
+            message = f"has {len(infos)} items; a request may have {most} commands."
+            raise ValidationError(message, "command_infos")
+        return data
+
+
+class SubmittedSchema(Schema):
+    id = Id(required=True)
+    api_module_version = Text(required=True)
