@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run demo test lint bench pins clean
+
+# Start a server with one local worker. More options: make run ARGS="--port 9000"
+run: .venv/installed
+	@exec $(BIN)/shardyard serve --with-worker $(ARGS)
+
+# Run a sharded example on a scratch server, show the result and exit.
+demo: .venv/installed
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# All benchmarks, or some: make bench ARGS=lease
+bench: .venv/installed-dev
+	$(BIN)/python -m bench $(ARGS)
+
+# Pin the newest versions that pyproject.toml allows.
+pins: .venv/installed-dev
+	$(BIN)/pip-compile $(PIN_OPTIONS) --upgrade --output-file requirements.txt
+	$(BIN)/pip-compile $(PIN_OPTIONS) --upgrade --extra dev --constraint requirements.txt \
+		--output-file requirements-dev.txt
+PIN_OPTIONS := --quiet --no-header --no-annotate --strip-extras --no-emit-options
+
+clean:
+	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Shardyard needs Python 3.11 or later. Name one: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/pip
+	$(INSTALL) --constraint requirements.txt --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(INSTALL) --constraint requirements-dev.txt --editable '.[dev]'
+	@touch $@ .venv/installed

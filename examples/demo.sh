@@ -1,0 +1,25 @@
+#!/bin/sh
+# Starts a server and a worker on a scratch folder, runs a sharded job, and cleans up.
+set -eu
+examples=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d)
+unset SHARDYARD_TOKEN
+
+shardyard serve --with-worker --port 0 --data "$scratch/data" >"$scratch/log" 2>&1 &
+server=$!
+trap 'kill "$server" 2>/dev/null; wait "$server" || true; rm -rf "$scratch"' EXIT
+trap 'exit 130' INT TERM
+
+until SHARDYARD_SERVER=$(sed -n 's/^Shardyard is listening on //p' "$scratch/log" | grep .); do
+    kill -0 "$server" 2>/dev/null || { cat "$scratch/log" >&2; exit 1; }
+    sleep 0.1
+done
+export SHARDYARD_SERVER
+
+show() {
+    printf '\n$ %s\n' "$*"
+    "$@"
+}
+show shardyard run --name primes --shards 4 -- python3 "$examples/count_primes.py"
+show shardyard logs 1
+show shardyard show 1
