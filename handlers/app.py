@@ -1,17 +1,22 @@
 """The Flask app."""
 
+import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import Flask, Response, request
-from werkzeug.exceptions import NotFound
+from werkzeug.exceptions import MethodNotAllowed, NotFound
+from werkzeug.middleware.proxy_fix import ProxyFix
 
-from handlers import api, browsers
+from handlers import api, auth
 from handlers.errors import error_response
 from handlers.routing import API_ROOT, Call, Route
+from scheduler.errors import SchedulerError
 from scheduler.service import Service
 
 TRADEFED_ROOT = "/_ah/api/tradefed_cluster/v1/"
+_PATH_WITH_TOKEN = re.compile(r"/t/([^/]*)(/.*)", re.DOTALL)
 
 
 def create_app(service: Service) -> Flask:
@@ -19,6 +24,8 @@ def create_app(service: Service) -> Flask:
     app.extensions["shardyard"] = service
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)
+    for kind in NotFound, MethodNotAllowed:
+        app.register_error_handler(kind, partial(_no_such_route, service))
     for route in api.ROUTES:
         app.add_url_rule(
             route.path,
@@ -27,27 +34,40 @@ def create_app(service: Service) -> Flask:
             methods=[route.method],
             provide_automatic_options=False,
         )
-    app.wsgi_app = _with_one_path_per_route(app.wsgi_app)  # type: ignore[method-assign,assignment]
+    wsgi_app = _with_one_path_per_route(app.wsgi_app)
+    if service.settings.behind_proxy:
+        wsgi_app = ProxyFix(wsgi_app, x_for=1, x_proto=1, x_host=1)
+    app.wsgi_app = wsgi_app  # type: ignore[method-assign,assignment]
     return app
+
+
+def _no_such_route(service: Service, error: Exception) -> Response:
+    """A stranger is not told which routes exist."""
+    try:
+        auth.admit(service, request, auth.ANY_TOKEN)
+    except SchedulerError as refusal:
+        return error_response(refusal)
+    return error_response(error)
 
 
 def _flask_view(service: Service, route: Route) -> Callable[..., Response]:
     def view(**path_values: str) -> Response:
         http = request._get_current_object()  # type: ignore[attr-defined]
-        if http.method != route.method and route.path.startswith(API_ROOT):
+        if http.method != route.method and route.roles != auth.PUBLIC:
             raise NotFound  # Flask answers HEAD wherever it answers GET, and one GET cancels.
-        browsers.require_direct_local_call(http)
-        browsers.refuse_other_sites(http)
-        return route.answer(Call(service, http), path_values)
+        caller = auth.admit(service, http, route.roles)
+        return route.answer(Call(service, http, caller), path_values)
 
     return view
 
 
 def _with_one_path_per_route(app: WSGIApplication) -> WSGIApplication:
-    """Both roots of the API are one, and a trailing slash means nothing."""
+    """Both roots of the API are one, a token may go before them, and a final slash is nothing."""
 
     def normalised(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         path = environ.get("PATH_INFO", "")
+        if with_token := _PATH_WITH_TOKEN.fullmatch(path):
+            environ[auth.PATH_TOKEN], path = with_token.groups()
         if path.startswith(TRADEFED_ROOT):
             path = API_ROOT + path.removeprefix(TRADEFED_ROOT)
         environ["PATH_INFO"] = path.removesuffix("/") or "/"

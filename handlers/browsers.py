@@ -1,4 +1,4 @@
-"""Keeps web pages, and anything forwarded from afar, away from a server on loopback.
+"""Keeps web pages, and anything forwarded from afar, away from a server that needs no token.
 
 A submission runs code, a cancel is a GET, and a body needs no JSON content type, so a page in the
 user's browser could do harm without any permission from CORS.
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from flask import Request
 
 from scheduler.errors import ForbiddenError
+from scheduler.tokens import FIRST_TOKEN_ADVICE
 
 _FORWARDING_HEADERS = (
     "Forwarded",
@@ -32,12 +33,18 @@ def require_direct_local_call(request: Request) -> None:
     """A name that merely resolves to loopback is how a page rebinds DNS, so the name counts."""
     host = request.headers.get("Host", "localhost")
     if not is_loopback(_split("//" + host)[1]):
-        raise ForbiddenError(
-            f'Host is "{host[:100]}"; this server answers only as localhost or a loopback address.'
-        )
+        raise _not_local(f'Host is "{host[:100]}", not localhost or a loopback address.')
+    if request.remote_addr and not is_loopback(request.remote_addr):
+        raise _not_local(f"The call comes from {request.remote_addr}.")
     for header in _FORWARDING_HEADERS:
         if header in request.headers:
-            raise ForbiddenError(f"{header} is set; this server takes no forwarded calls.")
+            raise _not_local(f"{header} shows a forwarded call.")
+
+
+def _not_local(finding: str) -> ForbiddenError:
+    return ForbiddenError(
+        f"{finding} A server with no token takes only direct, local calls. {FIRST_TOKEN_ADVICE}"
+    )
 
 
 def refuse_other_sites(request: Request) -> None:

@@ -7,12 +7,14 @@ import msgspec
 from flask import Response
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
+from scheduler import tokens
 from scheduler.errors import (
     ConflictError,
     ForbiddenError,
     InvalidError,
     NotFoundError,
     TooLargeError,
+    UnauthenticatedError,
     UnavailableError,
 )
 
@@ -28,6 +30,7 @@ _REFUSALS: list[tuple[type[Exception], HTTPStatus, str]] = [
     (InvalidParameterError, HTTPStatus.BAD_REQUEST, "invalidParameter"),
     (TooLargeError, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "requestTooLarge"),
     (InvalidError, HTTPStatus.BAD_REQUEST, "badRequest"),
+    (UnauthenticatedError, HTTPStatus.UNAUTHORIZED, "authError"),
     (ForbiddenError, HTTPStatus.FORBIDDEN, "forbidden"),
     (NotFoundError, HTTPStatus.NOT_FOUND, "notFound"),
     (ConflictError, HTTPStatus.CONFLICT, "conflict"),
@@ -55,7 +58,10 @@ def error_response(error: Exception) -> Response:
 
 
 def _envelope(status: int, reason: str, message: str) -> Response:
-    message = message.encode(errors="backslashreplace").decode()  # It may quote bad input.
+    message = tokens.redact(message).encode(errors="backslashreplace").decode()  # It quotes input.
     detail = {"domain": "global", "reason": reason, "message": message}
     body = {"error": {"code": int(status), "message": message, "errors": [detail]}}
-    return json_response(body, status)
+    response = json_response(body, status)
+    if status == HTTPStatus.UNAUTHORIZED:
+        response.headers["WWW-Authenticate"] = 'Bearer realm="Shardyard"'
+    return response

@@ -8,15 +8,17 @@ import select
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from flask import Request, Response
 from marshmallow import ValidationError, fields
 
-from handlers import bodies
+from handlers import auth, bodies
 from handlers.errors import InvalidParameterError, json_response
 from handlers.schemas.base import Schema, describe
 from scheduler.errors import InvalidError
+from scheduler.records.access import Caller
 from scheduler.service import Service
 
 API_ROOT = "/api/v1/"
@@ -27,6 +29,11 @@ View = TypeVar("View", bound=Callable[..., Any])
 class Call:
     service: Service
     http: Request
+    caller: Caller
+
+    def readmit(self) -> None:
+        """Raises if its token was revoked, or one became necessary, while the call was held."""
+        auth.admit(self.service, self.http, auth.ANY_TOKEN)
 
     def is_connected(self) -> bool:
         """A client sends nothing while it waits, so a readable socket is a closed one."""
@@ -42,10 +49,22 @@ class Call:
 class Route:
     method: str
     path: str
+    roles: auth.Roles
     view: Callable[..., Any]
     takes: Schema
     gives: Schema | None
+    gives_type: str | None
     raw_body: bool
+    headers: tuple[str, ...]
+
+    @property
+    def short_path(self) -> str:
+        return self.path.removeprefix(API_ROOT)
+
+    @property
+    def may_give_nothing(self) -> bool:
+        returned = get_type_hints(self.view)["return"]
+        return NoneType in (returned, *get_args(returned))
 
     def answer(self, call: Call, path_values: dict[str, str]) -> Response:
         result = self.view(call, **self._message(call, path_values))
@@ -88,16 +107,32 @@ ROUTES: list[Route] = []
 def route(
     method: str,
     path: str,
+    roles: auth.Roles,
     *,
     takes: type[Schema] = Schema,
-    gives: type[Schema] | None = None,
+    gives: type[Schema] | str | None = None,
     raw_body: bool = False,
+    headers: tuple[str, ...] = (),
 ) -> Callable[[View], View]:
-    """A path without a leading slash is under the API's root."""
+    """A path without a leading slash is under the API's root.
+
+    `gives` is a media type if the view makes its own response.
+    """
 
     def declare(view: View) -> View:
-        full_path = path if path.startswith("/") else API_ROOT + path
-        ROUTES.append(Route(method, full_path, view, takes(), gives() if gives else None, raw_body))
+        ROUTES.append(
+            Route(
+                method=method,
+                path=path if path.startswith("/") else API_ROOT + path,
+                roles=roles,
+                view=view,
+                takes=takes(),
+                gives=gives() if isinstance(gives, type) else None,
+                gives_type=gives if isinstance(gives, str) else None,
+                raw_body=raw_body,
+                headers=headers,
+            )
+        )
         return view
 
     return declare

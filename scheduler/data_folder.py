@@ -1,4 +1,8 @@
-"""The embedded back end's folder: its layout, its format version and its one owner."""
+"""The embedded back end's folder: its layout, its format version and its one server.
+
+It holds every request's environment, and whoever can write it can make a token, so it is for its
+owner alone.
+"""
 
 import fcntl
 import time
@@ -20,6 +24,8 @@ class DataFolder:
         self.blobs = self.path / "blobs"
         try:
             self._check_format()
+            self.path.chmod(0o700)
+            self.database.touch(0o600)  # SQLite gives its other files the same mode.
         except OSError as error:
             raise StartupError(
                 f"Cannot use {self.path} as the data folder: {error.strerror}."

@@ -13,6 +13,10 @@ class TooLargeError(InvalidError):
     """The input is past a limit on size."""
 
 
+class UnauthenticatedError(SchedulerError):
+    """It is not known who the caller is."""
+
+
 class ForbiddenError(SchedulerError):
     """The caller may not do this."""
 

@@ -13,10 +13,11 @@ from functools import partial
 from msgspec import structs
 
 from scheduler.lifecycle import Lifecycle
+from scheduler.records.access import Caller
 from scheduler.records.attempts import Attempt, Event, Progress
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Task
-from scheduler.rules import attempts, progress
+from scheduler.rules import access, attempts, progress
 from scheduler.service import Service
 from scheduler.settings import Settings
 from scheduler.store import Ref, Transaction
@@ -37,7 +38,7 @@ def timeout_seconds(settings: Settings, attempt: Attempt) -> float:
     )
 
 
-def apply_events(service: Service, events: Iterable[Event]) -> list[str]:
+def apply_events(service: Service, events: Iterable[Event], caller: Caller) -> list[str]:
     """Returns, once all are durable, the ids of the attempts among them that a worker must stop."""
     by_request: dict[int, list[Event]] = defaultdict(list)
     for event in events:
@@ -49,7 +50,9 @@ def apply_events(service: Service, events: Iterable[Event]) -> list[str]:
         attempt_id
         for request_id, its_events in by_request.items()
         for batch in _batches(its_events)
-        for attempt_id in service.transact(partial(_apply_batch, service, request_id, batch))
+        for attempt_id in service.transact(
+            partial(_apply_batch, service, caller, request_id, batch)
+        )
     ]
 
 
@@ -75,14 +78,14 @@ def _refs(request_id: int, event: Event) -> Iterator[Ref]:
 
 
 def _apply_batch(
-    service: Service, request_id: int, batch: list[Event], tx: Transaction
+    service: Service, caller: Caller, request_id: int, batch: list[Event], tx: Transaction
 ) -> list[str]:
     tx.prefetch(ref for event in batch for ref in _refs(request_id, event))
     known_ids = {}
     with Lifecycle(service, tx, request_id) as lifecycle:
         for event in batch:
             attempt = tx.get(Attempt, event.attempt_id)
-            if attempt and attempt.task_key == event.task_id:
+            if attempt and attempt.task_key == event.task_id and access.holds(caller, attempt):
                 known_ids[attempt.id] = True
                 _apply(service.settings, tx, lifecycle, attempt, event)
     return [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))]

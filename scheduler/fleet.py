@@ -4,13 +4,15 @@ A host remembers a digest of what it last said of each device, so a snapshot rea
 the devices that changed.
 """
 
+import logging
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
-from scheduler.errors import NotFoundError
+from scheduler.errors import ForbiddenError, NotFoundError
+from scheduler.records.access import Caller
 from scheduler.records.base import Timestamp, digest, position
 from scheduler.records.enums import HostState
 from scheduler.records.fleet import (
@@ -23,10 +25,12 @@ from scheduler.records.fleet import (
     devices_by_serial,
     host_key,
 )
-from scheduler.rules import snapshots
+from scheduler.rules import access, snapshots
 from scheduler.service import Service
 from scheduler.settings import Settings
 from scheduler.store import Transaction
+
+log = logging.getLogger(__name__)
 
 
 class DeviceView(NamedTuple):
@@ -59,12 +63,20 @@ def _restart_timeout(settings: Settings, host: Host) -> None:
         host.expires_at = host.seen_at + timeout_seconds(settings, host.is_worker)
 
 
-def apply_host_events(service: Service, events: Iterable[HostEvent]) -> None:
+def apply_host_events(service: Service, events: Iterable[HostEvent], caller: Caller) -> None:
+    """An event that is not the caller's to send is passed over, like any other bad one."""
     for event in events:
-        service.transact(partial(_apply, service, event))
+        try:
+            service.transact(partial(_apply, service, caller, event))
+        except ForbiddenError as error:
+            log.warning("Ignored a host event sent with token %s. %s", caller.token_id, error)
 
 
-def _apply(service: Service, event: HostEvent, tx: Transaction) -> None:
+def _apply(service: Service, caller: Caller, event: HostEvent, tx: Transaction) -> None:
+    clusters = [event.cluster, *event.next_cluster_ids]
+    if caller.hostname is None and (known := tx.get(Host, host_key(event.hostname))):
+        clusters.append(known.cluster)  # Nor may it take over a host of another cluster.
+    access.require_speaks_for(caller, event.hostname, [name for name in clusters if name])
     is_worker = event.test_harness == snapshots.WORKER_HARNESS if event.test_harness else None
     host = seen(service, tx, event.hostname, is_worker)
     tx.put(host)

@@ -5,7 +5,6 @@ has one holder. Attempt ids follow from the call's lease id. That is how a call 
 because its reply or the outcome of its commit was lost, finds the attempts that it already opened.
 """
 
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -34,10 +33,6 @@ _CONNECTION_CHECK_SECONDS = 1
 _TASKS_PER_COMMIT = 50
 _ATTEMPT_IDS = uuid.UUID("0b6f5d0e-6f0c-4c59-9d0b-5a1f0c8e7d42")
 
-# Hosts with the same queues would choose the same tasks, and all but one would have to choose
-# again. Taking turns within a process only saves that work; the transaction is what is safe.
-_TURNSTILES = [threading.Lock() for _ in range(32)]
-
 
 class Lease(NamedTuple):
     attempt: Attempt
@@ -57,12 +52,20 @@ class _Choice(NamedTuple):
 _Opened = tuple[Attempt, Command]
 
 
-def lease(service: Service, offer: Offer, is_connected: Callable[[], bool] = lambda: True) -> Reply:
-    """Leases what fits. With `wait_seconds`, holds the call until something does."""
+def lease(
+    service: Service,
+    offer: Offer,
+    is_connected: Callable[[], bool] = lambda: True,
+    readmit: Callable[[], object] = lambda: None,
+) -> Reply:
+    """Leases what fits. With `wait_seconds`, holds the call until something does.
+
+    `readmit` raises if the caller has lost the right to lease while it waited.
+    """
     with service.polls.hold(offer) as poll:
         opened = _Call(service, offer).run(is_sign_of_life=True)
         if opened is None and poll:
-            opened = _wait(service, poll, is_connected)
+            opened = _wait(service, poll, is_connected, readmit)
     leases = [
         Lease(attempt, CommandView(command, service.plans.get(command.request_id)))
         for attempt, command in opened or ()
@@ -71,7 +74,9 @@ def lease(service: Service, offer: Offer, is_connected: Callable[[], bool] = lam
     return Reply(leases, service.settings.retry_after_seconds if cut_short else None)
 
 
-def _wait(service: Service, poll: Poll, is_connected: Callable[[], bool]) -> list[_Opened] | None:
+def _wait(
+    service: Service, poll: Poll, is_connected: Callable[[], bool], readmit: Callable[[], object]
+) -> list[_Opened] | None:
     # The call was a sign of life when it arrived, so it must end before the host would time out.
     longest_seconds = fleet.timeout_seconds(service.settings, poll.offer.from_worker) / 2
     give_up_at = time.monotonic() + min(poll.offer.wait_seconds, longest_seconds)
@@ -80,6 +85,7 @@ def _wait(service: Service, poll: Poll, is_connected: Callable[[], bool]) -> lis
         if poll.ended or not is_connected():
             break
         if woken:
+            readmit()
             service.polls.begin_scan(poll)
             opened = _Call(service, poll.offer).run(is_sign_of_life=False)
             service.polls.end_scan(poll, {attempt.task_key for attempt, _ in opened or ()})
@@ -102,7 +108,9 @@ class _Call:
         """The live attempts of this lease id, or None if it has never opened any."""
         service, offer = self._service, self._offer
         queues = offer.cluster, frozenset(device.run_target for device in offer.device_infos)
-        with _TURNSTILES[hash(queues) % len(_TURNSTILES)]:
+        # Hosts with the same queues would choose the same tasks, and all but one would have to
+        # choose again. Taking turns only saves that work; the transaction is what is safe.
+        with service.turnstiles[hash(queues) % len(service.turnstiles)]:
             host, first_attempt = service.store.fetch(
                 [(Host, host_key(offer.hostname)), (Attempt, self._attempt_id(0))]
             )
@@ -201,6 +209,7 @@ class _Call:
             attempt_index=task.attempt_index,
             hostname=self._offer.hostname,
             device_serials=serials,
+            token_id=self._offer.token_id,
             on_worker=self._offer.from_worker,
             created_at=now,
             updated_at=now,
@@ -212,7 +221,7 @@ class _Call:
         return fleet.seen(self._service, tx, self._offer.hostname, self._offer.from_worker)
 
     def _attempt_id(self, ordinal: int) -> str:
-        name = repr((self._offer.hostname, self._offer.lease_id, ordinal))
+        name = repr((self._offer.token_id, self._offer.hostname, self._offer.lease_id, ordinal))
         return str(uuid.uuid5(_ATTEMPT_IDS, name))
 
     def _opened_earlier(self) -> list[_Opened]:

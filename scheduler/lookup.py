@@ -61,6 +61,8 @@ class RequestView(NamedTuple):
     plan: Plan | None = None
     commands: Sequence[CommandView] = ()
     attempts: Sequence[Attempt] = ()
+    shows_values: bool = False
+    """Whether its reader may see the values of its environment."""
 
 
 class Status(NamedTuple):

@@ -16,6 +16,8 @@ MIB = 1024 * 1024
 class Settings(Struct, frozen=True, kw_only=True):
     backend: Literal["embedded"] = "embedded"
     data: str = "shardyard-data"
+    require_tokens: bool = False
+    behind_proxy: bool = False
 
     attempt_timeout_seconds: Seconds = 900
     worker_timeout_seconds: Seconds = 60
@@ -46,6 +48,11 @@ class Settings(Struct, frozen=True, kw_only=True):
                 except msgspec.ValidationError as error:
                     raise StartupError(f"{variable} is {text!r}. {error}.") from None
         return cls(**values | overrides)
+
+    @property
+    def tokens_required(self) -> bool:
+        """Even before the first is made, because callers may not be local."""
+        return self.require_tokens or self.behind_proxy
 
     @property
     def beat_seconds(self) -> float:

@@ -19,8 +19,13 @@ from scheduler.store import Transaction
 RECEIPT_SECONDS = 2 * 24 * 3600
 
 
-def submit(service: Service, submission: Submission, idempotency_key: str | None = None) -> int:
-    """Returns the id of the request, which is the earlier one if the key has been used."""
+def submit(
+    service: Service,
+    submission: Submission,
+    idempotency_key: str | None = None,
+    key_owner: str | None = None,
+) -> int:
+    """Returns the id of the request, which is the earlier one if its owner has used the key."""
     plan = Plan(submission)
     plan.check(service.settings)
     now = service.clock()
@@ -40,7 +45,7 @@ def submit(service: Service, submission: Submission, idempotency_key: str | None
     receipt = None
     if idempotency_key is not None:
         receipt = Receipt(
-            key_digest=digest(idempotency_key.encode()),
+            key_digest=digest(msgspec.json.encode([key_owner, idempotency_key])),
             submission_digest=digest(msgspec.json.encode(submission)),
             request_id=request.id,
             expires_at=now + RECEIPT_SECONDS,

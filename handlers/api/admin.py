@@ -1,52 +1,69 @@
 """Routes for the people and programs that keep the service alive."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+from flask import Response
+
+from handlers import openapi
 from handlers.api.requests import REQUEST
-from handlers.routing import Call, route
+from handlers.auth import ADMINS, ANY_TOKEN, PUBLIC
+from handlers.errors import json_response
+from handlers.routing import ROUTES, Call, route
 from handlers.schemas.admin import CountSchema, HealthSchema, OutboxSchema, PageSchema, QueuesSchema
 from handlers.schemas.requests import PokeSchema, RequestPathSchema, RequestSchema
 from scheduler import backlog, lookup, submit
 from scheduler.records.system import SWEEP_KEY, Sweep
 
 
-@route("GET", "/healthz", gives=HealthSchema)
+@route("GET", "/healthz", PUBLIC, gives=HealthSchema)
 def check_health(call: Call) -> dict[str, str]:
     """Answer 200 if the store can be read."""
     call.service.store.get(Sweep, SWEEP_KEY)
     return {"status": "ok"}
 
 
-@route("GET", "admin/queues", takes=PageSchema, gives=QueuesSchema)
+@route("GET", "/openapi.json", ANY_TOKEN, gives="application/json")
+def describe_api(call: Call) -> Response:
+    """Describe this API in OpenAPI."""
+    return json_response(_description())
+
+
+@cache
+def _description() -> dict[str, Any]:
+    return openapi.describe(ROUTES)
+
+
+@route("GET", "admin/queues", ADMINS, takes=PageSchema, gives=QueuesSchema)
 def list_queues(call: Call, count: int = 100, cursor: str = "") -> dict[str, Any]:
     """List what waits for a host, by requirements."""
     queues, next_cursor = backlog.summaries(call.service.store, cursor, count)
     return {"queues": queues, "next_cursor": next_cursor}
 
 
-@route("GET", "admin/outbox", takes=CountSchema, gives=OutboxSchema)
+@route("GET", "admin/outbox", ADMINS, takes=CountSchema, gives=OutboxSchema)
 def list_outbox(call: Call, count: int = 100) -> dict[str, Any]:
     """List deliveries that are due or failing, the most overdue first."""
     return {"messages": call.service.outbox.pending(count)}
 
 
-@route("POST", REQUEST, takes=RequestPathSchema, gives=RequestSchema)
+@route("POST", REQUEST, ADMINS, takes=RequestPathSchema, gives=RequestSchema)
 def poke_request(call: Call, request_id: int) -> lookup.RequestView:
     """Do now whatever the outbox still owes a request."""
     submit.expand(call.service, request_id)
-    return lookup.request(call.service, request_id)
+    return lookup.request(call.service, request_id)._replace(shows_values=True)
 
 
-@route("POST", "requests/poke", takes=PokeSchema)
+@route("POST", "requests/poke", ADMINS, takes=PokeSchema)
 def poke_requests(call: Call, request_ids: Sequence[int] = (), final_only: bool = False) -> None:
     """Do now whatever the outbox still owes these requests. Unknown ids are passed over."""
     submit.poke(call.service, request_ids, final_only=final_only)
 
 
-@route("POST", "coordinator/backfill-commands")
-@route("POST", "coordinator/backfill-command-attempts")
-@route("POST", "coordinator/backfill-request-syncs")
+@route("POST", "coordinator/backfill-commands", ADMINS)
+@route("POST", "coordinator/backfill-command-attempts", ADMINS)
+@route("POST", "coordinator/backfill-request-syncs", ADMINS)
 def backfill(call: Call) -> None:
     """Push the deliveries that are due. Timeouts are stored deadlines, and need no restart."""
     call.service.outbox.sweep()

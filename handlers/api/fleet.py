@@ -1,17 +1,18 @@
 """Routes for reading the fleet."""
 
+from handlers.auth import READERS
 from handlers.routing import Call, route
 from handlers.schemas.fleet import DeviceQuerySchema, DeviceSchema, HostPathSchema, HostSchema
 from scheduler import fleet
 
 
-@route("GET", "hosts/<hostname>", takes=HostPathSchema, gives=HostSchema)
+@route("GET", "hosts/<hostname>", READERS, takes=HostPathSchema, gives=HostSchema)
 def get_host(call: Call, hostname: str) -> fleet.HostView:
     """Read a host and its devices."""
     return fleet.host(call.service, hostname)
 
 
-@route("GET", "devices/<device_serial>", takes=DeviceQuerySchema, gives=DeviceSchema)
+@route("GET", "devices/<device_serial>", READERS, takes=DeviceQuerySchema, gives=DeviceSchema)
 def get_device(call: Call, device_serial: str, hostname: str | None = None) -> fleet.DeviceView:
     """Read a device, on the named host or else where it was seen last."""
     return fleet.device(call.service, device_serial, hostname)

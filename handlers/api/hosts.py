@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from handlers.api.requests import COMMAND, REQUEST
+from handlers.auth import ANY_TOKEN, HOSTS
 from handlers.routing import Call, route
 from handlers.schemas.events import CommandEventsSchema, StopSchema
 from handlers.schemas.fleet import HostEventsSchema
@@ -16,18 +17,21 @@ from handlers.schemas.submissions import (
     TestEnvironmentSchema,
     TestResourcesSchema,
 )
-from scheduler import contexts, events, fleet, lease
+from scheduler import contexts, events, fleet, lease, permissions
 from scheduler.records.attempts import Event
 from scheduler.records.enums import RequestType
 from scheduler.records.fleet import HostEvent, Offer
 from scheduler.records.submission import Context, Environment, Submission
+from scheduler.rules import access
 
 
-@route("POST", "tasks/leasehosttasks", takes=OfferSchema, gives=TasksSchema)
+@route("POST", "tasks/leasehosttasks", HOSTS, takes=OfferSchema, gives=TasksSchema)
 def lease_tasks(call: Call, lease_id: str = "", **message: Any) -> dict[str, Any]:
     """Lease tasks for a host's free devices."""
-    offer = msgspec.convert(message | {"lease_id": lease_id or str(uuid.uuid4())}, Offer)
-    reply = lease.lease(call.service, offer, call.is_connected)
+    ours = {"lease_id": lease_id or str(uuid.uuid4()), "token_id": call.caller.token_id}
+    offer = msgspec.convert(message | ours, Offer)
+    access.require_speaks_for(call.caller, offer.hostname, offer.clusters)
+    reply = lease.lease(call.service, offer, call.is_connected, call.readmit)
     return {
         "tasks": reply.leases,
         "heartbeat_seconds": call.service.settings.beat_seconds if offer.from_worker else None,
@@ -35,42 +39,64 @@ def lease_tasks(call: Call, lease_id: str = "", **message: Any) -> dict[str, Any
     }
 
 
-@route("POST", "command_events", takes=CommandEventsSchema, gives=StopSchema)
+@route("POST", "command_events", HOSTS, takes=CommandEventsSchema, gives=StopSchema)
 def report_command_events(call: Call, **message: Any) -> dict[str, Any] | None:
     """Report on attempts. The reply is empty unless a Shardyard worker must stop some."""
     batch = msgspec.convert(message.get("command_events", []), list[Event])
-    stop_ids = events.apply_events(call.service, batch)
+    stop_ids = events.apply_events(call.service, batch, call.caller)
     return {"stop_attempt_ids": stop_ids} if stop_ids else None
 
 
-@route("POST", "host_events", takes=HostEventsSchema)
+@route("POST", "host_events", HOSTS, takes=HostEventsSchema)
 def report_host_events(call: Call, host_events: list[Any]) -> None:
     """Report a host's state and devices."""
-    fleet.apply_host_events(call.service, msgspec.convert(host_events, list[HostEvent]))
+    fleet.apply_host_events(
+        call.service, msgspec.convert(host_events, list[HostEvent]), call.caller
+    )
 
 
-@route("GET", REQUEST + "/test_environment", takes=RequestPathSchema, gives=TestEnvironmentSchema)
+@route(
+    "GET",
+    REQUEST + "/test_environment",
+    ANY_TOKEN,
+    takes=RequestPathSchema,
+    gives=TestEnvironmentSchema,
+)
 def get_environment(call: Call, request_id: int) -> Environment | dict[str, Any]:
     """Read a request's test environment."""
+    whole = permissions.sees_values(call.service, call.caller, request_id)
     submission = call.service.plans.get(request_id).submission
+    if environment := submission.test_environment:
+        return environment if whole else access.hidden_environment(environment)
     # A host fails a managed task that has no log level, so that gets the defaults at least.
-    absent = Environment() if submission.type is RequestType.MANAGED else dict[str, Any]()
-    return submission.test_environment or absent
+    return Environment() if submission.type is RequestType.MANAGED else {}
 
 
-@route("GET", REQUEST + "/test_resources", takes=RequestPathSchema, gives=TestResourcesSchema)
+@route(
+    "GET",
+    REQUEST + "/test_resources",
+    ANY_TOKEN,
+    takes=RequestPathSchema,
+    gives=TestResourcesSchema,
+)
 def get_resources(call: Call, request_id: int) -> Submission:
     """Read a request's test resources."""
+    permissions.require_live_attempt(call.service, call.caller, request_id)
     return call.service.plans.get(request_id).submission
 
 
-@route("GET", COMMAND + "/test_context", takes=CommandPathSchema, gives=TestContextSchema)
+@route(
+    "GET", COMMAND + "/test_context", ANY_TOKEN, takes=CommandPathSchema, gives=TestContextSchema
+)
 def get_context(call: Call, request_id: int, command_id: int) -> Context:
     """Read what a command's last attempt left for the next."""
-    return contexts.read(call.service, request_id, command_id)
+    whole = permissions.sees_values(call.service, call.caller, request_id)
+    context = contexts.read(call.service, request_id, command_id)
+    return context if whole else access.hidden_context(context)
 
 
-@route("POST", COMMAND + "/test_context", takes=StoreContextSchema)
+@route("POST", COMMAND + "/test_context", HOSTS, takes=StoreContextSchema)
 def store_context(call: Call, request_id: int, command_id: int, **context: Any) -> None:
     """Replace a command's test context."""
+    permissions.require_live_attempt(call.service, call.caller, request_id, command_id)
     contexts.write(call.service, request_id, command_id, msgspec.convert(context, Context))

@@ -4,24 +4,30 @@ from flask import Response
 
 from handlers import bodies
 from handlers.api.requests import COMMAND
+from handlers.auth import HOSTS, READERS
 from handlers.routing import Call, route
 from handlers.schemas.requests import LogQuerySchema, LogSizeSchema, ReadLogSchema
 from scheduler import logs
+from scheduler.errors import ForbiddenError
+from scheduler.rules import access
 
 LOG = COMMAND + "/command_attempts/<attempt_id>/log"
+_BYTES = "application/octet-stream"
 
 
-@route("POST", LOG, takes=LogQuerySchema, gives=LogSizeSchema, raw_body=True)
+@route("POST", LOG, HOSTS, takes=LogQuerySchema, gives=LogSizeSchema, raw_body=True)
 def append_log(
     call: Call, request_id: int, command_id: int, attempt_id: str, offset: int = 0
 ) -> dict[str, int]:
     """Add to a live attempt's output. Bytes that it already has are skipped."""
     data = bodies.read_bytes(call.http, logs.MAX_CHUNK_BYTES)
     attempt = logs.find_attempt(call.service, request_id, command_id, attempt_id)
+    if not access.holds(call.caller, attempt):
+        raise ForbiddenError(f"Attempt {attempt.id} is another host's.")
     return {"log_bytes": logs.append(call.service, attempt, offset, data)}
 
 
-@route("GET", LOG, takes=ReadLogSchema)
+@route("GET", LOG, READERS, gives=_BYTES, takes=ReadLogSchema)
 def read_log(
     call: Call,
     request_id: int,
@@ -35,7 +41,7 @@ def read_log(
     end = attempt.log_bytes if limit is None else min(attempt.log_bytes, offset + limit)
     return Response(
         logs.read(call.service, attempt, offset, end),
-        content_type="application/octet-stream",
+        content_type=_BYTES,
         # The length lets a client tell a stream that broke from one that ended.
         headers={"Content-Length": str(max(end - offset, 0)), "X-Content-Type-Options": "nosniff"},
     )

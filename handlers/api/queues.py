@@ -13,6 +13,7 @@ from flask import Response
 from marshmallow import ValidationError
 
 from handlers import bodies
+from handlers.auth import QUEUE
 from handlers.routing import Call, route
 from handlers.schemas.base import Schema, describe
 from handlers.schemas.events import CommandEventsSchema
@@ -44,24 +45,26 @@ def _handle(call: Call, work: Callable[[Any], object]) -> Response:
     return Response(mimetype="text/plain")
 
 
-@route("POST", QUEUE_ROOT + REQUEST_QUEUE, raw_body=True)
+@route("POST", QUEUE_ROOT + REQUEST_QUEUE, QUEUE, gives="text/plain", raw_body=True)
 def expand_request(call: Call) -> Response:
     """Expand the request `{id}` into commands. The body is JSON, plain or zlib."""
     return _handle(call, lambda body: submit.expand(call.service, _NEW_REQUEST.load(body)["id"]))
 
 
-@route("POST", QUEUE_ROOT + REQUEST_SYNC_QUEUE, raw_body=True)
+@route("POST", QUEUE_ROOT + REQUEST_SYNC_QUEUE, QUEUE, gives="text/plain", raw_body=True)
 def resume_request(call: Call) -> Response:
     """Go on releasing or cancelling the commands of `{request_id}`."""
     return _handle(call, lambda body: submit.expand(call.service, _SYNC.load(body)["request_id"]))
 
 
-@route("POST", QUEUE_ROOT + EVENT_QUEUE, raw_body=True)
+@route("POST", QUEUE_ROOT + EVENT_QUEUE, QUEUE, gives="text/plain", raw_body=True)
 def apply_queued_events(call: Call) -> Response:
     """Apply one command event, or a list of them. The body is JSON, plain or zlib."""
 
     def apply(body: Any) -> None:
         message = _EVENTS.load({"command_events": body if isinstance(body, list) else [body]})
-        events.apply_events(call.service, msgspec.convert(message["command_events"], list[Event]))
+        events.apply_events(
+            call.service, msgspec.convert(message["command_events"], list[Event]), call.caller
+        )
 
     return _handle(call, apply)

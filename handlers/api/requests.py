@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from marshmallow import ValidationError
 
+from handlers.auth import ANY_TOKEN, READERS, USERS
 from handlers.routing import Call, route
 from handlers.schemas import requests as schemas
 from handlers.schemas.events import InvocationStatusSchema
@@ -14,30 +15,41 @@ from handlers.schemas.submissions import (
     NewRequestSchema,
     SubmittedSchema,
 )
-from scheduler import cancel, lookup, submit
+from scheduler import cancel, lookup, permissions, submit
 from scheduler.errors import InvalidError
 from scheduler.records.enums import State
 from scheduler.records.submission import Submission
+from scheduler.rules import access
 
 REQUEST = "requests/<request_id>"
 COMMAND = REQUEST + "/commands/<command_id>"
 _DEFAULT_ROWS = 200
+_KEY_HEADER = "Idempotency-Key"
 
 
 @route(
-    "POST", "new_multi_command_request", takes=NewMultiCommandRequestSchema, gives=SubmittedSchema
+    "POST",
+    "new_multi_command_request",
+    USERS,
+    headers=(_KEY_HEADER,),
+    takes=NewMultiCommandRequestSchema,
+    gives=SubmittedSchema,
 )
 def submit_commands(call: Call, **message: Any) -> dict[str, Any]:
     """Submit a request of one or more command infos."""
     try:
-        key = Name().deserialize(call.http.headers.get("Idempotency-Key", ""))
+        key = Name().deserialize(call.http.headers.get(_KEY_HEADER, ""))
     except ValidationError as error:
-        raise InvalidError(f"Idempotency-Key {error.messages[0]}") from None
-    request_id = submit.submit(call.service, msgspec.convert(message, Submission), key or None)
+        raise InvalidError(f"{_KEY_HEADER} {error.messages[0]}") from None
+    user = access.submitter(call.caller, message.get("user"))
+    submission = msgspec.convert(message | {"user": user or ""}, Submission)
+    request_id = submit.submit(call.service, submission, key or None, call.caller.user)
     return {"id": request_id, "api_module_version": "tfc-v2"}
 
 
-@route("POST", "requests", takes=NewRequestSchema, gives=SubmittedSchema)
+@route(
+    "POST", "requests", USERS, headers=(_KEY_HEADER,), takes=NewRequestSchema, gives=SubmittedSchema
+)
 def submit_command(call: Call, **message: Any) -> dict[str, Any]:
     """Submit a request of one command info, given beside the options."""
     try:
@@ -51,7 +63,7 @@ def _window(offset: int | None, count: int | None) -> tuple[int, int]:
     return (0, _DEFAULT_ROWS) if offset is None or count is None else (offset, count)
 
 
-@route("GET", "requests", takes=schemas.RequestQuerySchema, gives=schemas.RequestsSchema)
+@route("GET", "requests", READERS, takes=schemas.RequestQuerySchema, gives=schemas.RequestsSchema)
 def list_requests(
     call: Call,
     user: str | None = None,
@@ -60,31 +72,52 @@ def list_requests(
     count: int | None = None,
 ) -> dict[str, Any]:
     """List requests, newest first, without their commands."""
-    return {"requests": lookup.requests(call.service, user, state, *_window(offset, count))}
+    page = lookup.requests(call.service, user, state, *_window(offset, count))
+    return {"requests": [_as_seen_by(call, view) for view in page]}
 
 
-@route("GET", REQUEST, takes=schemas.RequestPathSchema, gives=schemas.RequestSchema)
+@route("GET", REQUEST, READERS, takes=schemas.RequestPathSchema, gives=schemas.RequestSchema)
 def get_request(call: Call, request_id: int) -> lookup.RequestView:
     """Read a request with all of its commands and attempts."""
-    return lookup.request(call.service, request_id)
+    return _as_seen_by(call, lookup.request(call.service, request_id))
 
 
-@route("GET", REQUEST + "/status", takes=schemas.StatusQuerySchema, gives=schemas.StatusSchema)
+def _as_seen_by(call: Call, view: lookup.RequestView) -> lookup.RequestView:
+    return view._replace(shows_values=access.owns(call.caller, view.request.user))
+
+
+@route(
+    "GET", REQUEST + "/status", READERS, takes=schemas.StatusQuerySchema, gives=schemas.StatusSchema
+)
 def get_status(
     call: Call, request_id: int, version: int | None = None, after: int = 0, wait_seconds: float = 0
 ) -> lookup.Status:
     """Read a request's counters and newly final commands, waiting for a change if asked."""
-    return lookup.status(call.service, request_id, version, after, wait_seconds)
+    status = lookup.status(call.service, request_id, version, after, wait_seconds)
+    if wait_seconds:
+        call.readmit()
+    return status
 
 
-@route("GET", REQUEST + "/cancel", takes=schemas.RequestPathSchema, gives=schemas.RequestSchema)
-@route("POST", REQUEST + "/cancel", takes=schemas.RequestPathSchema, gives=schemas.RequestSchema)
+@route(
+    "GET", REQUEST + "/cancel", USERS, takes=schemas.RequestPathSchema, gives=schemas.RequestSchema
+)
+@route(
+    "POST", REQUEST + "/cancel", USERS, takes=schemas.RequestPathSchema, gives=schemas.RequestSchema
+)
 def cancel_request(call: Call, request_id: int) -> lookup.RequestView:
     """Cancel a request, and return it as it was before."""
-    return cancel.cancel(call.service, request_id)
+    permissions.require_owner(call.service, call.caller, request_id)
+    return _as_seen_by(call, cancel.cancel(call.service, request_id))
 
 
-@route("GET", REQUEST + "/commands", takes=schemas.CommandQuerySchema, gives=schemas.CommandsSchema)
+@route(
+    "GET",
+    REQUEST + "/commands",
+    READERS,
+    takes=schemas.CommandQuerySchema,
+    gives=schemas.CommandsSchema,
+)
 def list_commands(
     call: Call,
     request_id: int,
@@ -100,6 +133,7 @@ def list_commands(
 @route(
     "GET",
     REQUEST + "/commands/state_counts",
+    READERS,
     takes=schemas.RequestPathSchema,
     gives=schemas.StateCountsSchema,
 )
@@ -109,15 +143,17 @@ def count_commands(call: Call, request_id: int) -> dict[str, Any]:
     return {"state_stats": schemas.state_stats(request), "create_time": call.service.clock()}
 
 
-@route("GET", COMMAND, takes=schemas.CommandPathSchema, gives=schemas.CommandSchema)
+@route("GET", COMMAND, ANY_TOKEN, takes=schemas.CommandPathSchema, gives=schemas.CommandSchema)
 def get_command(call: Call, request_id: int, command_id: int) -> lookup.CommandView:
     """Read a command. Polling this is how a Tradefed host learns of a cancel."""
+    permissions.require_any_attempt(call.service, call.caller, request_id, command_id)
     return lookup.command(call.service, request_id, command_id)
 
 
 @route(
     "GET",
     COMMAND + "/command_attempts",
+    READERS,
     takes=schemas.CommandPathSchema,
     gives=schemas.AttemptsSchema,
 )
@@ -126,7 +162,13 @@ def list_attempts_of_command(call: Call, request_id: int, command_id: int) -> di
     return {"command_attempts": lookup.attempts_of_command(call.service, request_id, command_id)}
 
 
-@route("GET", "commandAttempts", takes=schemas.AttemptQuerySchema, gives=schemas.AttemptsSchema)
+@route(
+    "GET",
+    "commandAttempts",
+    READERS,
+    takes=schemas.AttemptQuerySchema,
+    gives=schemas.AttemptsSchema,
+)
 def list_attempts(
     call: Call,
     hostname: str | None = None,
@@ -142,6 +184,7 @@ def list_attempts(
 @route(
     "GET",
     REQUEST + "/invocation_status",
+    READERS,
     takes=schemas.RequestPathSchema,
     gives=InvocationStatusSchema,
 )

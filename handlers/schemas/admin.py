@@ -1,6 +1,8 @@
-"""What an operator can inspect."""
+"""What the service says of itself: its health, its queues, its outbox and its errors."""
 
 from typing import Any
+
+from marshmallow.fields import Integer
 
 from handlers.schemas.base import Schema
 from handlers.schemas.fields import Flag, Int64, List, Nested, Text, Time
@@ -61,3 +63,19 @@ class MessageSchema(Schema):
 
 class OutboxSchema(Schema):
     messages = List(MessageSchema)
+
+
+class ErrorDetailSchema(Schema):
+    domain = Text(required=True)
+    reason = Text(required=True)
+    message = Text(required=True)
+
+
+class ErrorSchema(Schema):
+    code = Integer(required=True)
+    message = Text(required=True)
+    errors = List(ErrorDetailSchema, required=True)
+
+
+class ErrorEnvelopeSchema(Schema):
+    error = Nested(ErrorSchema, required=True)

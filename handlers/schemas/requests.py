@@ -19,7 +19,7 @@ from scheduler.records.enums import (
 )
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Requirements
-from scheduler.rules import command_lines
+from scheduler.rules import access, command_lines
 from scheduler.rules.expansion import Plan
 
 MAX_WAIT_SECONDS = 60
@@ -249,6 +249,8 @@ class RequestSchema(_SummarySchema):
             values["command_line"] = infos[0]["command_line"] or command_lines.join(
                 infos[0]["argv"]
             )
+            if not view.shows_values and (context := view.plan.submission.prev_test_context):
+                values["prev_test_context"] = access.hidden_context(context)
         return values | {"commands": view.commands, "command_attempts": view.attempts}
 
 

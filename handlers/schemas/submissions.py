@@ -114,7 +114,7 @@ class CommandInfoSchema(Schema):
 
 
 class _OptionsSchema(TestResourcesSchema):
-    user = Name(required=True)
+    user = Name()
     name = Name()
     tags = List(Name(), 32)
     type = Choice(RequestType)

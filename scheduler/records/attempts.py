@@ -80,6 +80,8 @@ class Attempt(Record, kw_only=True):
     attempt_index: int = 0
     hostname: str
     device_serials: list[str]
+    token_id: str | None = None
+    """Of the token that leased it."""
     on_worker: bool = False
     """Held by a Shardyard worker, not by a Tradefed host."""
 
@@ -144,6 +146,14 @@ def attempts_by_host(attempt: Attempt) -> Iterator[str]:
 def attempts_by_device(attempt: Attempt) -> Iterator[str]:
     for serial in attempt.device_serials:
         yield position(serial) + _newest_first(attempt)
+
+
+@index(Attempt)
+def live_attempts_by_holder(attempt: Attempt) -> Iterator[str]:
+    if not attempt.state.final:
+        yield position("host", attempt.hostname, attempt.request_id, attempt.command_id)
+        if attempt.token_id:
+            yield position("token", attempt.token_id, attempt.request_id, attempt.command_id)
 
 
 @index(Attempt)

@@ -51,6 +51,7 @@ class Offer(Value, kw_only=True):
     num_tasks: int | None = None
     lease_id: str
     wait_seconds: float = 0
+    token_id: str | None = None
 
     @property
     def clusters(self) -> list[str]:

@@ -82,7 +82,7 @@ class Plan:
         """Raises an `InvalidError` that names the first field at fault."""
         submission = self.submission
         if not submission.user.strip():
-            raise InvalidError("user is blank; say whose request this is.")
+            raise InvalidError("user is missing or blank; say whose request this is.")
         if not 0 <= submission.priority <= MAX_PRIORITY:
             raise InvalidError(f"priority is {submission.priority}; use 0 to {MAX_PRIORITY}.")
         if not submission.command_infos:

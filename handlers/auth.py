@@ -1,0 +1,72 @@
+"""Finds out who is calling, and whether their role may use the route."""
+
+from flask import Request
+
+from handlers import browsers
+from scheduler import tokens
+from scheduler.errors import ForbiddenError, UnauthenticatedError
+from scheduler.records.access import LOCAL_CALLER, QUEUE_CALLER, Caller, Role
+from scheduler.service import Service
+
+Roles = frozenset[Role]
+
+ADMINS: Roles = frozenset({Role.ADMIN})
+USERS = ADMINS | {Role.USER}
+READERS = USERS | {Role.VIEWER}
+HOSTS = ADMINS | {Role.HOST}
+QUEUE = ADMINS | {Role.QUEUE}
+ANY_TOKEN = READERS | HOSTS
+PUBLIC: Roles = frozenset(Role)
+"""Needs no token at all."""
+
+# Keys of the WSGI environment. No header can set them, as headers all become HTTP_*.
+FROM_QUEUE = "shardyard.from_queue"
+PATH_TOKEN = "shardyard.path_token"
+
+_ANONYMOUS = Caller(role=Role.VIEWER)
+
+
+def admit(service: Service, http: Request, roles: Roles) -> Caller:
+    if roles == PUBLIC:
+        if is_open(service):
+            browsers.refuse_other_sites(http)
+            browsers.require_direct_local_call(http)
+        return _ANONYMOUS
+    caller = _identify(service, http)
+    if caller.role not in roles:
+        allowed = " or ".join(role for role in Role if role in roles - {Role.QUEUE})
+        raise ForbiddenError(f"This needs the role {allowed}, but the token has {caller.role}.")
+    return caller
+
+
+def is_open(service: Service) -> bool:
+    return not service.settings.tokens_required and not tokens.ever_made(service.store)
+
+
+def _identify(service: Service, http: Request) -> Caller:
+    if http.environ.get(FROM_QUEUE):
+        return QUEUE_CALLER
+    if (text := http.environ.get(PATH_TOKEN)) is not None:
+        caller = tokens.authenticate(service.store, text)
+        if caller.role is not Role.HOST:
+            raise ForbiddenError(
+                "Only a host token may go in the URL, because proxies log URLs. "
+                "Send this one as Authorization: Bearer."
+            )
+        return caller
+    if (header := http.environ.get("HTTP_AUTHORIZATION")) is not None:
+        scheme, _, text = header.strip().partition(" ")
+        if scheme.lower() != "bearer":
+            raise UnauthenticatedError("Authorization must be of the form: Bearer TOKEN.")
+        return tokens.authenticate(service.store, text.strip())
+
+    if is_open(service):
+        # A page cannot know a token, so these checks are only for those who need none.
+        browsers.refuse_other_sites(http)
+        browsers.require_direct_local_call(http)
+        return LOCAL_CALLER
+    if tokens.ever_made(service.store):
+        advice = "Set SHARDYARD_TOKEN, or send Authorization: Bearer TOKEN."
+    else:
+        advice = tokens.FIRST_TOKEN_ADVICE
+    raise UnauthenticatedError(f"This server needs a token. {advice}")
