@@ -5,6 +5,7 @@ owner alone.
 """
 
 import fcntl
+import os
 import time
 from pathlib import Path
 from typing import IO
@@ -30,6 +31,10 @@ class DataFolder:
             raise StartupError(
                 f"Cannot use {self.path} as the data folder: {error.strerror}."
             ) from error
+
+    @staticmethod
+    def exists(path: str | Path) -> bool:
+        return os.path.lexists(Path(path).expanduser() / "FORMAT")
 
     def _check_format(self) -> None:
         marker = self.path / "FORMAT"

@@ -1,5 +1,6 @@
 """What every use case is given: the settings, the ports, the clock, and the way to commit."""
 
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -17,6 +18,8 @@ from scheduler.store import Store, Transaction
 from scheduler.waiting import Polls, Watchers
 
 T = TypeVar("T")
+
+_TURNSTILES = 32
 
 
 class Service:
@@ -39,6 +42,7 @@ class Service:
         self.outbox = Outbox(store, queue, clock)
         self.polls = Polls(settings.max_waiters)
         self.watchers = Watchers(settings.max_waiters)
+        self.turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
         """Commits, then tells whoever waits for what was written. See `Store.transact`."""

@@ -38,7 +38,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str], **overrides: Any) -> Self:
-        """Reads and checks every setting. An empty variable counts as unset."""
+        """Reads and checks every setting. An empty variable or override counts as unset."""
         values = {}
         for field in msgspec.structs.fields(cls):
             variable = f"SHARDYARD_{field.name.upper()}"
@@ -47,7 +47,11 @@ class Settings(Struct, frozen=True, kw_only=True):
                     values[field.name] = msgspec.convert(text, field.type, strict=False)
                 except msgspec.ValidationError as error:
                     raise StartupError(f"{variable} is {text!r}. {error}.") from None
-        return cls(**values | overrides)
+        return cls(**values | {name: value for name, value in overrides.items() if value})
+
+    @property
+    def keeps_records_in_folder(self) -> bool:
+        return self.backend == "embedded"
 
     @property
     def tokens_required(self) -> bool:

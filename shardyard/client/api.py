@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 from msgspec import Struct
 
-from shardyard.client.job import Job
+from shardyard.client.job import Job, login_name
 from shardyard.client.messages import Attempt, Command, Request, State, Status
 from shardyard.client.transport import Query, Transport, api_path
 
@@ -45,8 +45,9 @@ class _AttemptPage(Struct):
 class Client:
     """A connection to a Shardyard server. Safe to share between threads.
 
-    `server` and `token` default to `SHARDYARD_SERVER` and `SHARDYARD_TOKEN`. Once the server has
-    answered, an outage of up to `patience_seconds` is waited out; before that, one of seconds.
+    `server`, `token` and `ca` default to `SHARDYARD_SERVER`, `SHARDYARD_TOKEN` and `SHARDYARD_CA`.
+    Once the server has answered, an outage of up to `patience_seconds` is waited out; before that,
+    one of seconds.
     """
 
     def __init__(
@@ -54,9 +55,10 @@ class Client:
         server: str | None = None,
         token: str | None = None,
         *,
+        ca: str | None = None,
         patience_seconds: float = DEFAULT_PATIENCE_SECONDS,
     ) -> None:
-        self._transport = Transport(server, token, patience_seconds)
+        self._transport = Transport(server, token, ca, patience_seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -81,10 +83,13 @@ class Client:
             # A submission whose reply is lost may have been stored. It deserves the full patience,
             # which only a server that has answered once is given.
             self.ping()
+        body = job.submission() if isinstance(job, Job) else dict(job)
+        if not self._transport.has_token:  # With one, the server knows whose request it is.
+            body.setdefault("user", login_name())
         reply = self._transport.call(
             "POST",
             api_path("new_multi_command_request"),
-            body=job.submission() if isinstance(job, Job) else dict(job),
+            body=body,
             headers={"Idempotency-Key": idempotency_key or str(uuid.uuid4())},
         )
         return self._transport.parse(reply, _Submitted).id

@@ -67,12 +67,18 @@ class HostClient:
     """One host's connection to the server. Safe to share between threads."""
 
     def __init__(
-        self, server: str | None, token: str | None = None, *, hostname: str, cluster: str
+        self,
+        server: str | None,
+        token: str | None = None,
+        *,
+        ca: str | None = None,
+        hostname: str,
+        cluster: str,
     ) -> None:
         self.hostname = hostname
         self.cluster = cluster
         self._started_at_millis = time.time_ns() // 1_000_000
-        self._transport = Transport(server, token, patience_seconds=0)
+        self._transport = Transport(server, token, ca, patience_seconds=0)
 
     @property
     def server(self) -> str:

@@ -60,7 +60,7 @@ class Job:
         # Times round up, since to the server 0 means that none was given.
         timeout_millis = math.ceil(self.timeout_seconds * 1000) if self.timeout_seconds else None
         return _without_unset(
-            user=self.user or _login_name(),
+            user=self.user,
             name=self.name,
             tags=list(self.tags),
             priority=self.priority,
@@ -79,7 +79,7 @@ def _without_unset(**fields: object) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
 
 
-def _login_name() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser().encode(errors="replace").decode()
     except (KeyError, OSError):  # Containers often run as a user id that has no name.

@@ -9,9 +9,11 @@ import http.client
 import logging
 import os
 import random
+import re
+import ssl
 import time
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -27,6 +29,7 @@ _FIRST_CONTACT_READ_SECONDS = 8.0
 _CONNECT_SECONDS = 4.0
 _READ_SECONDS = 30.0
 _IDLE_CONNECTIONS = 256
+_TOKEN_IN_URL = re.compile(r"/t/(sy_[^/]*).*", re.DOTALL)
 _PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 _log = logging.getLogger(__name__)
@@ -62,15 +65,23 @@ def backoff_seconds() -> Iterator[float]:
 class Transport:
     """A pool of connections to one server. Safe to share between threads."""
 
-    def __init__(self, server: str | None, token: str | None, patience_seconds: float) -> None:
-        url = _parse_server(server or os.environ.get("SHARDYARD_SERVER") or DEFAULT_SERVER)
+    def __init__(
+        self, server: str | None, token: str | None, ca: str | None, patience_seconds: float
+    ) -> None:
+        server = server or os.environ.get("SHARDYARD_SERVER") or DEFAULT_SERVER
+        # The URL given to Tradefed hosts works here too, but its token must not show in messages.
+        in_url = _TOKEN_IN_URL.search(server)
+        token = token or (in_url[1] if in_url else os.environ.get("SHARDYARD_TOKEN", ""))
+        url = _parse_server(without_token(server))
         self.server = url.url.rstrip("/")
         self.has_answered = False
         self._prefix = (url.path or "").rstrip("/")
-        self._headers = _authorization(token or os.environ.get("SHARDYARD_TOKEN", ""))
+        self._headers = _authorization(token)
+        self.has_token = bool(self._headers)
         self._patience_seconds = patience_seconds
         self._in_outage = False
-        self._pool = urllib3.connection_from_url(self.server, maxsize=_IDLE_CONNECTIONS)
+        trust = _trust(ca or os.environ.get("SHARDYARD_CA")) if url.scheme == "https" else {}
+        self._pool = urllib3.connection_from_url(self.server, maxsize=_IDLE_CONNECTIONS, **trust)
 
     def close(self) -> None:
         self._pool.close()
@@ -147,7 +158,10 @@ class Transport:
                 timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=read_seconds + held_seconds),
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise UnavailableError(f"Cannot reach {self.server}: {_reason(error)}.") from error
+            problem = f"Cannot reach {self.server}: {_reason(error).rstrip('.')}."
+            if _is_distrust(error) and not self.has_answered:
+                raise SettingError(f"{problem} Name its CA with --ca or SHARDYARD_CA.") from error
+            raise UnavailableError(problem) from error
 
         if response.status in (200, 204):
             self.has_answered, self._in_outage = True, False
@@ -162,6 +176,26 @@ class Transport:
 
     def _not_shardyard(self, detail: str) -> BadReplyError:
         return BadReplyError(f"{self.server} does not answer like a Shardyard server ({detail}).")
+
+
+def without_token(server: str) -> str:
+    return _TOKEN_IN_URL.sub("", server)
+
+
+def _trust(ca: str | None) -> dict[str, Any]:
+    """`ca` is a PEM file, or `sha256:` and the fingerprint of the server's own certificate."""
+    if not ca:
+        return {}
+    if pin := re.fullmatch(r"sha256:([0-9a-f]{64})", ca):
+        return {"cert_reqs": "CERT_NONE", "assert_fingerprint": pin[1]}
+    try:
+        return {"ssl_context": ssl.create_default_context(cafile=ca)}
+    except OSError as error:
+        raise SettingError(f"Cannot read certificates from {ca}: {error.strerror}.") from None
+
+
+def _is_distrust(error: BaseException) -> bool:
+    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in error.args)
 
 
 def _parse_server(server: str) -> urllib3.util.Url:

@@ -1,12 +1,42 @@
 """The worker that `serve --with-worker` runs beside the server."""
 
+import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from scheduler.errors import StartupError
+from shardyard.server.listener import Listener
+from shardyard.worker.task_user import TaskUser
+
+HOSTNAME = socket.gethostname()
 _STOP_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    task_user: str | None
+    work_dir: Path | None
+
+    def check(self, *, is_reachable: bool) -> None:
+        if self.task_user:
+            TaskUser.named(self.task_user)
+        elif is_reachable:
+            raise StartupError(
+                "--with-worker on a server that other machines can reach needs --task-user NAME. "
+                "A task that ran as the server's user could make itself an admin token."
+            )
+
+    def arguments(self, data_folder: Path) -> list[str]:
+        if not self.task_user:
+            return ["--work-dir", str(self.work_dir or data_folder / "worker")]
+        # Another user cannot enter the data folder, so the worker's own default serves.
+        where = ["--work-dir", str(self.work_dir)] if self.work_dir else []
+        return ["--task-user", self.task_user, *where]
 
 
 class LocalWorker:
@@ -15,10 +45,14 @@ class LocalWorker:
     Its running tasks then report to the next server, instead of being lost and run again.
     """
 
-    def __init__(self, url: str, work_dir: Path) -> None:
-        options = ["--server", url, "--work-dir", str(work_dir), "--drain-on-eof"]
+    def __init__(self, listener: Listener, token: str, arguments: list[str]) -> None:
+        options = ["--name", HOSTNAME, "--server", listener.local_url, "--drain-on-eof"]
+        if listener.tls:
+            options += ["--ca", f"sha256:{listener.tls.fingerprint}"]
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "shardyard", "worker", *options],
+            # -P, or a module in the current folder could stand in for one of ours.
+            [sys.executable, "-P", "-m", "shardyard", "worker", *options, *arguments],
+            env=os.environ | {"SHARDYARD_TOKEN": token},
             stdin=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C reaches the server alone, which stops things in order.
         )

@@ -4,42 +4,70 @@ SQLite has one writer, and threads that queue for it in one process are far stea
 that retry. Gunicorn's main process only supervises that one.
 """
 
-import logging
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
-from handlers.backends import open_service
+from handlers.backends import open_service, open_store
+from scheduler import tokens
 from scheduler.data_folder import DataFolder
 from scheduler.service import Service
 from scheduler.settings import Settings
-from scheduler.store.sqlite import SqliteStore
 from scheduler.sweeper import Sweeper
-from shardyard.server.listener import listen, url_of
-from shardyard.server.local_worker import LocalWorker
+from shardyard.server import logs
+from shardyard.server.listener import Address, Listener
+from shardyard.server.local_worker import HOSTNAME, LocalWorker, WorkerOptions
 
 _WORKING_THREADS = 32
 
 
+@dataclass(frozen=True)
+class Ready:
+    url: str
+    is_open: bool
+    lacks_first_token: bool
+    is_exposed_without_tls: bool
+
+
 def serve(
-    settings: Settings, host: str, port: int, *, with_worker: bool, on_ready: Callable[[str], None]
+    settings: Settings,
+    address: Address,
+    worker_options: WorkerOptions | None,
+    on_ready: Callable[[Ready], None],
 ) -> None:
     """Exits when told to stop. Raises `StartupError` before it has started anything."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure()
     folder = DataFolder(settings.data)
     with folder.lock():
-        SqliteStore(folder.database).close()  # A damaged one is reported here, in one line.
-        listener = listen(host, port)
-        url = url_of(listener)
-        worker = LocalWorker(url, folder.path / "worker") if with_worker else None
-        server = _Server(settings, listener.detach(), worker, lambda: on_ready(url))
-        _Supervisor(server).run()
+        listener = Listener(address)
+        if not listener.is_loopback:
+            settings = msgspec.structs.replace(settings, require_tokens=True)
+        if worker_options:
+            worker_options.check(is_reachable=settings.behind_proxy or not listener.is_loopback)
+
+        worker = None
+        with closing(open_store(settings)) as store:
+            has_tokens = tokens.ever_made(store)
+            if worker_options:
+                token = tokens.create_for_local_worker(store, HOSTNAME, time.time())
+                worker = LocalWorker(listener, token, worker_options.arguments(folder.path))
+        ready = Ready(
+            url=listener.url,
+            is_open=not (has_tokens or settings.tokens_required),
+            lacks_first_token=settings.tokens_required and not has_tokens,
+            is_exposed_without_tls=not (listener.is_loopback or listener.tls),
+        )
+        _Supervisor(_Server(settings, listener, worker, lambda: on_ready(ready))).run()
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
@@ -48,12 +76,12 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def __init__(
         self,
         settings: Settings,
-        listener_descriptor: int,
+        listener: Listener,
         local_worker: LocalWorker | None,
         on_ready: Callable[[], None],
     ) -> None:
         self._settings = settings
-        self._listener_descriptor = listener_descriptor
+        self._listener = listener
         self.local_worker = local_worker
         self._on_ready = on_ready
         self._lifeline, self._lifeline_holder = os.pipe()
@@ -63,19 +91,21 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         threads = 2 * self._settings.max_waiters + _WORKING_THREADS  # Lease polls, status calls.
         options = {
-            "bind": f"fd://{self._listener_descriptor}",
+            "bind": f"fd://{self._listener.socket.detach()}",
             "worker_class": "gthread",
             "workers": 1,
             "threads": threads,
             "worker_connections": threads + 2000,
             "keepalive": 75,
             "graceful_timeout": 10,
-            "loglevel": "warning",
+            "logger_class": logs.GunicornLogger,
             "control_socket_disable": True,
             "forwarded_allow_ips": "",
             "post_worker_init": self._start,
             "worker_exit": self._stop,
         }
+        if tls := self._listener.tls:
+            options |= {"certfile": str(tls.cert_file), "ssl_context": lambda _, __: tls.context}
         for name, value in options.items():
             self.cfg.set(name, value)
 

@@ -19,7 +19,7 @@ from shardyard.worker.folders import AttemptFolder, WorkFolder
 from shardyard.worker.output import Recorder, Uploader
 from shardyard.worker.process import ProcessGroup
 
-STOPPED_BY_SERVER = "Stopped: the server canceled the attempt, or had given it up for lost."
+STOPPED_BY_SERVER = "Stopped at the server's request."
 
 _log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Attempt:
         with ExitStack() as stack:
             try:
                 folder = self._folder = self._work_folder.new_attempt()
-                folder.output.touch()
+                folder.output.touch(0o600)
                 self._uploader = Uploader(folder.output, self._send_output)
                 stack.callback(self._uploader.finish)
                 recorder = Recorder(folder.output)
@@ -92,18 +92,23 @@ class Attempt:
         return ending
 
     def _run_program(self, folder: AttemptFolder, output_fd: int) -> Event:
+        user = self._work_folder.task_user
         environment = task_environment(
             self.task,
             hostname=self._host.hostname,
             cache_dir=self._work_folder.cache,
-            worker_environment=os.environ,
+            worker_environment=os.environ | ({"HOME": user.home} if user else {}),
         )
         with self._lock:
             if self._stop_reason:
                 return outcome.handed_back(self._stop_reason)
             try:
                 process = self._process = ProcessGroup(
-                    self.task.argv, cwd=folder.work, environment=environment, output_fd=output_fd
+                    self.task.argv,
+                    cwd=folder.work,
+                    environment=environment,
+                    output_fd=output_fd,
+                    user=user,
                 )
             except (OSError, ValueError) as error:
                 return outcome.not_started(self.task.argv[0], error)

@@ -6,16 +6,19 @@ from pathlib import Path
 
 from shardyard.client.host import Device, KeyValue
 from shardyard.client.job import DEFAULT_RUN_TARGET
+from shardyard.worker.task_user import TaskUser
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
     server: str | None
+    ca: str | None
     name: str
     cluster: str
     slots: int
     dimensions: Mapping[str, str]
     work_dir: Path
+    task_user: TaskUser | None
     grace_seconds: float
 
     def devices(self) -> list[Device]:

@@ -17,6 +17,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardyard.client.errors import SettingError
+from shardyard.worker.task_user import TaskUser
+
+_PASSABLE = 0o711  # Others can go through it, but not list it.
+
 _log = logging.getLogger(__name__)
 
 
@@ -43,20 +48,39 @@ class AttemptFolder:
 
 
 class WorkFolder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, task_user: TaskUser | None = None) -> None:
+        self.task_user = task_user
         self._root = root.absolute()
         self._attempts = self._root / "attempts"
         self.cache = self._root / "cache"
 
+    def prepare(self) -> None:
+        """Makes the folder, and refuses one that would not keep the task user in its place."""
+        self.create()
+        if user := self.task_user:
+            for folder in self._root, self._attempts:
+                if folder.stat().st_uid != os.geteuid() or user.can_write(folder):
+                    raise SettingError(f"{folder} must be root's, and closed to {user.name}.")
+                folder.chmod(folder.stat().st_mode | _PASSABLE)
+            if not user.can_write(self.cache):
+                raise SettingError(
+                    f"{user.name} cannot reach {self._root}. Give another --work-dir."
+                )
+
     def create(self) -> None:
         for folder in (self._root, self._attempts, self.cache):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=_PASSABLE if self.task_user else 0o700, parents=True, exist_ok=True)
+        if self.task_user:
+            self.task_user.give(self.cache)
 
     def new_attempt(self) -> AttemptFolder:
         self.create()  # A task, or a cleaner of temporary files, may have removed a part.
         folder = AttemptFolder(Path(tempfile.mkdtemp(dir=self._attempts, prefix="")))
         try:
-            folder.work.mkdir()
+            folder.work.mkdir(0o700)
+            if self.task_user:
+                self.task_user.give(folder.work)
+                folder.root.chmod(_PASSABLE)
         except OSError:
             folder.remove()
             raise

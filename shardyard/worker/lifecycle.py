@@ -45,8 +45,10 @@ class _Phase(enum.IntEnum):
 class Worker:
     def __init__(self, config: WorkerConfig) -> None:
         self._config = config
-        self._host = HostClient(config.server, hostname=config.name, cluster=config.cluster)
-        self._work_folder = WorkFolder(config.work_dir)
+        self._host = HostClient(
+            config.server, ca=config.ca, hostname=config.name, cluster=config.cluster
+        )
+        self._work_folder = WorkFolder(config.work_dir, config.task_user)
         self._courier = Courier()
         self._roster = Roster(config.devices())
         self._heartbeat = Heartbeat(self._host, self._courier, self._roster)
@@ -61,7 +63,7 @@ class Worker:
     def run(self, *, drain_on_eof: bool = False) -> None:
         """Works until told to end. Call it on the main thread, where signals arrive."""
         config = self._config
-        self._work_folder.create()
+        self._work_folder.prepare()
         self._handle_signals()
         _log.info(
             "Worker %s offers %d slot(s) to cluster %s at %s.",
@@ -160,20 +162,22 @@ class Worker:
         self._leaser.close()
 
     def _stop_attempts(self) -> None:
+        # A task handed back while the poll is open would come straight back through it.
+        self._wait_while(lambda: self._is_leasing, _LAST_CALL_SECONDS)
         for attempt in self._roster.attempts():
             attempt.stop(_SHUTTING_DOWN)
-        self._wait_until_idle(self._config.grace_seconds + _LAST_CALL_SECONDS)
+        self._wait_while(self._is_busy, self._config.grace_seconds + _LAST_CALL_SECONDS)
         for attempt in self._roster.attempts():
             attempt.abandon_output()
-        self._wait_until_idle(_LAST_CALL_SECONDS)
+        self._wait_while(self._is_busy, _LAST_CALL_SECONDS)
         for attempt in self._roster.attempts():
             _log.warning("Task %s was not reported; it will run again.", attempt.task.task_id)
             attempt.remove_folder()
 
-    def _wait_until_idle(self, seconds: float) -> None:
+    def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         with contextlib.suppress(queue.Empty):
-            while self._is_busy():
+            while condition():
                 self._news.get(timeout=max(0, deadline - time.monotonic()))()
 
     def _say_goodbye(self) -> None:

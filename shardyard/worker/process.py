@@ -14,14 +14,24 @@ from pathlib import Path
 
 import psutil
 
+from shardyard.worker.task_user import TaskUser
+
 # SIGKILL cannot end a process that is stuck in the kernel, on a hung USB device for instance.
 _KILL_WAIT_SECONDS = 2.0
 
 
 class ProcessGroup:
     def __init__(
-        self, argv: Sequence[str], *, cwd: Path, environment: Mapping[str, str], output_fd: int
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        environment: Mapping[str, str],
+        output_fd: int,
+        user: TaskUser | None = None,
     ) -> None:
+        if user:
+            user.give(output_fd)  # Or it could not open /dev/stdout.
         self._leader = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -31,6 +41,7 @@ class ProcessGroup:
             stderr=output_fd,
             # This also takes it off the worker's terminal, whose Ctrl-C is for the worker alone.
             start_new_session=True,
+            **(user.process_options if user else {}),
         )
         self._lock = threading.Lock()
         self._has_exited = False

@@ -7,8 +7,9 @@ from webtest import TestApp
 
 from handlers.app import create_app
 from handlers.backends import deliver
-from scheduler import timeouts
+from scheduler import timeouts, tokens
 from scheduler.queue.local import LocalQueue
+from scheduler.records.access import Caller, Role
 from scheduler.service import Service
 from scheduler.settings import Settings
 
@@ -44,6 +45,14 @@ class Lab:
 
     def configure(self, **settings):
         self.service.settings = msgspec.structs.replace(self.service.settings, **settings)
+
+    def token(self, role, user="ada", **limits):
+        """Makes a token, after which every call needs one."""
+        caller = Caller(role=Role(role), user=user, **limits)
+        return tokens.create(self.service.store, caller, self.now)
+
+    def use(self, token):
+        self.app.authorization = token and ("Bearer", token)
 
     def get(self, path, status=200, headers=None, **query):
         return _body(self.app.get(API + path, query, headers, status=status))

@@ -1,0 +1,95 @@
+"""The `shardyard` command.
+
+Every failure ends here, as one message and one exit status. Nothing is imported that only some
+commands need: the server, the worker and the live display are loaded by those that use them.
+"""
+
+import io
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from shardyard.cli import logs, requests, run, serve, token, worker
+from shardyard.cli.exit_status import ExitStatus
+from shardyard.cli.text import note, printable
+from shardyard.client import RefusedError, SettingError, ShardyardError
+
+_SERVER_HINT = "Start a server with `shardyard serve`, or name one with --server."
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        # Left to click, these two would exit with 1, which here means that a test failed.
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(ExitStatus.INTERRUPTED)
+        except BrokenPipeError:
+            _discard_output()
+            sys.exit(ExitStatus.BROKEN_PIPE)
+
+
+@click.group(
+    cls=_Group,
+    commands=[
+        serve.serve,
+        worker.worker,
+        run.run,
+        run.trigger,
+        run.collect,
+        requests.list_requests,
+        requests.show,
+        requests.cancel,
+        logs.logs,
+        token.token,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="shardyard")
+def cli() -> None:
+    """Run sharded tests on a lab's machines and devices.
+
+    \b
+    Example:
+      shardyard serve --with-worker &
+      shardyard run --shards 4 -- sh -c 'echo shard $SHARDYARD_SHARD_INDEX'
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        for argument in sys.argv[1:]:
+            _require_text(argument)
+        cli(prog_name="shardyard")
+    except (RefusedError, SettingError) as error:
+        _fail(ExitStatus.USAGE, str(error))
+    except ShardyardError as error:
+        _fail(ExitStatus.NO_RESULT, f"{error} {_SERVER_HINT}")
+    except OSError as error:
+        _discard_output()
+        _fail(ExitStatus.NO_RESULT, str(error))
+
+
+def _require_text(argument: str) -> None:
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        encoding = sys.getfilesystemencoding().upper()
+        _fail(ExitStatus.USAGE, f"The argument {os.fsencode(argument)!r} is not valid {encoding}.")
+
+
+def _discard_output() -> None:
+    """Keeps Python from failing again when it flushes standard output on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _fail(status: ExitStatus, message: str) -> NoReturn:
+    try:
+        note(f"Error: {printable(message)}")
+    finally:
+        sys.exit(status)

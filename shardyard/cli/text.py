@@ -1,0 +1,73 @@
+"""Plain text for people: escaping, durations and tables.
+
+Names, summaries and output come from other users and their programs. They pass through
+`printable` before they are shown, so that they cannot move the cursor or forge a line.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+# Controls, line and paragraph separators, and the overrides of writing direction.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_COLOUR_OR_CURSOR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with each control character spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_lines(output: bytes) -> list[str]:
+    """A program's output, less its colours and the text that it wrote over."""
+    text = _COLOUR_OR_CURSOR_CODE.sub("", output.decode(errors="backslashreplace"))
+    lines = text.removesuffix("\n").split("\n") if text else []
+    return [printable(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in lines]
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def elapsed(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 59.95:
+        return f"{max(seconds, 0):.1f}s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{whole_seconds:02}s"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows in aligned columns. Cells must already be printable, and may be styled."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    )
+
+
+def note(message: str) -> None:
+    """Says something that is not part of the command's result."""
+    click.echo(message, err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def _width(cell: str) -> int:
+    return sum(
+        0 if unicodedata.combining(char) else 2 if unicodedata.east_asian_width(char) in "WF" else 1
+        for char in click.unstyle(cell)
+    )
