@@ -1,0 +1,5 @@
+import pytest
+
+pytest.register_assert_rewrite(
+    *(f"tests.simulation.{name}" for name in ("hosts", "invariants", "promises", "run"))
+)

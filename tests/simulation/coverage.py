@@ -1,0 +1,64 @@
+"""What can go wrong in a run, and what a run can come to. The default seeds must reach it all."""
+
+from enum import Enum, auto
+
+
+class Fault(Enum):
+    """Each has its usual chance of striking, whenever it could."""
+
+    HOST_DIES = "a host loses its tasks and reboots", 0.02
+    HOST_FREEZES = "a host stops, then goes on as if it had not", 0.02
+    CLOCK_JUMPS = "a host's clock is set to as much as an hour off", 0.05
+
+    CALL_DELAYED = "a call arrives after its sender has given up", 0.03
+    CALL_REPEATED = "a call arrives again later", 0.03
+    REPLY_LOST = "a call is served, and its sender is not told", 0.04
+
+    READ_FAILS = "a read outside a transaction fails", 0.005
+    COMMIT_FAILS = "a commit fails", 0.02
+    COMMIT_UNSEEN = "a commit succeeds, and is reported as failed", 0.02
+    BODY_RUNS_AGAIN = "a commit succeeds unseen, and the store retries the transaction", 0.04
+    RIVAL_STEPS_IN = "a cancel or a lease gets in just before a commit", 0.1
+    CALL_STALLS = "everyone else goes on for seconds just before a commit", 0.02
+
+    SEND_DROPPED = "a message is not pushed after the commit that wrote it", 0.2
+    PUSH_FAILS = "the queue refuses a message", 0.15
+    PUSH_UNSEEN = "the queue takes a message, and says that it has not", 0.1
+    DELIVERY_DELAYED = "the queue holds a message back", 0.2
+    DELIVERY_REPEATED = "the queue delivers a message again later", 0.2
+
+    SERVER_KILLED = "the server dies just before or after a commit, and restarts", 0.002
+    OUTAGE = "the server lives on, cut off from its store", 0.002
+
+    def __init__(self, _description, chance):
+        self.chance = chance
+
+
+class Outcome(Enum):
+    """Besides these, every final state and verdict is noted: see `sightings`."""
+
+    ATTEMPT_LOST = auto()
+    LEASE_TAKEN_BACK = auto()
+    REPRIEVED_AFTER_OUTAGE = auto()
+    ATTEMPT_OUTLIVED_COMMAND = auto()
+    LATE_RESULT_IGNORED = auto()
+    STALE_EVENT = auto()
+    WORKER_TOLD_TO_STOP = auto()
+
+    SEVERAL_DEVICES_LEASED = auto()
+    LEASE_REPEATED = auto()
+    LEASE_LOST_TO_RIVAL = auto()
+    LEASE_LOST_TO_CANCEL = auto()
+
+    TASK_TOOK_ANOTHER_RUN = auto()
+    TOO_MANY_LOST_DEVICES = auto()
+    HANDED_BACK_TOO_OFTEN = auto()
+    QUEUE_TIMEOUT = auto()
+    PENDING_SIBLING_CANCELED = auto()
+    RELEASED_INTO_FREED_ROOM = auto()
+
+    CANCELED_BEFORE_EXPANSION = auto()
+    RELEASE_SPANS_TRANSACTIONS = auto()
+    CANCEL_SPANS_TRANSACTIONS = auto()
+    DELIVERY_OVERTAKEN = auto()
+    HOST_GONE = auto()

@@ -1,0 +1,245 @@
+"""Tradefed hosts and Shardyard workers, and the machines that they die and freeze on."""
+
+from contextlib import suppress
+from functools import partial
+
+from msgspec import structs
+
+from scheduler import fleet, lookup
+from scheduler.records.access import LOCAL_CALLER
+from scheduler.records.attempts import Event
+from scheduler.records.enums import State
+from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, HostEvent, Offer
+from tests.simulation import endings, promises
+from tests.simulation.coverage import Fault, Outcome
+from tests.simulation.server import NoAnswerError
+
+CLUSTER = "bench"
+_SNAPSHOT_SECONDS = 25
+
+
+class Machine:
+    """Runs one host after another under the same name. A new one remembers nothing."""
+
+    def __init__(self, world, boot):
+        self._world = world
+        self._boot = boot
+        self._host = boot()
+        world.spawn(self._suffer())
+        world.rivals.append(lambda _records: self._host.lease())
+
+    def _suffer(self):
+        world, random = self._world, self._world.random
+        while True:
+            yield random.uniform(5, 15)
+            if world.strikes(Fault.CLOCK_JUMPS):
+                self._host.skew_seconds = random.uniform(-3600, 3600)
+            if world.strikes(Fault.HOST_FREEZES):
+                self._host.frozen_until = world.now + random.uniform(5, 150)
+            if world.strikes(Fault.HOST_DIES):
+                self._host.is_dead = True
+                yield random.uniform(1, 150)
+                self._host = self._boot()
+
+
+class Host:
+    """Leases for its free devices, and gives each attempt a process that runs `_work`."""
+
+    harness = None
+    features = ()
+    devices = ()
+    """The run target and group of each."""
+
+    def __init__(self, world, ledger, server, name):
+        self.skew_seconds = 0
+        self.frozen_until = 0
+        self.is_dead = False
+        self._world = world
+        self._ledger = ledger
+        self._server = server
+        self._name = name
+        self._running = {}
+        self._is_leasing = False
+        self._spawn(self._every(world.random.uniform(4, 10), self.lease))
+        self._spawn(self._every(_SNAPSHOT_SECONDS, self._send_snapshot))
+
+    def lease(self):
+        if self._is_leasing or self.is_dead or self._world.now < self.frozen_until:
+            return
+        self._is_leasing = True
+        with suppress(NoAnswerError):
+            for attempt, command in self._ask_for_tasks():
+                self._accept(attempt, program=command.words[0])
+        self._is_leasing = False
+
+    def _ask_for_tasks(self):
+        raise NotImplementedError
+
+    def _work(self, attempt, ending, done_at):
+        raise NotImplementedError
+
+    def _accept(self, attempt, program):
+        assert attempt.id not in self._ledger.endings, f"{attempt.id} was handed out to run again"
+        assert self._busy_serials().isdisjoint(attempt.device_serials), "a busy device was leased"
+        random = self._world.random
+        ending = random.choice(endings.PROGRAMS[program])
+        # Some outlast every timeout, and live by their heartbeats alone.
+        seconds = random.uniform(0, random.choices([5, 30, 150], weights=[16, 3, 1])[0])
+        self._running[attempt.id] = attempt
+        self._spawn(self._work(attempt, ending, self._world.now + seconds))
+
+    def _spawn(self, process):
+        def while_alive():
+            while not self.is_dead:
+                if self._world.now < self.frozen_until:
+                    yield self.frozen_until - self._world.now
+                elif (sleep_seconds := next(process, None)) is not None:
+                    yield sleep_seconds
+                else:
+                    return
+
+        self._world.spawn(while_alive())
+
+    def _every(self, period_seconds, step):
+        while True:
+            with suppress(NoAnswerError):
+                step()
+            yield period_seconds
+
+    def _busy_serials(self):
+        return {serial for each in self._running.values() for serial in each.device_serials}
+
+    def _device_infos(self):
+        busy = self._busy_serials()
+        return [
+            DeviceInfo(
+                device_serial=(serial := f"{self._name}-{number}"),
+                run_target=run_target,
+                group_name=group,
+                build_id=f"build-{number}",
+                state=ALLOCATED if serial in busy else AVAILABLE,
+            )
+            for number, (run_target, group) in enumerate(self.devices)
+        ]
+
+    def _offer(self, lease_id):
+        return Offer(
+            hostname=self._name,
+            cluster=CLUSTER,
+            device_infos=self._device_infos(),
+            features=list(self.features),
+            lease_id=lease_id,
+        )
+
+    def _new_lease_id(self):
+        return f"{self._world.random.getrandbits(64):x}"
+
+    def _send_snapshot(self):
+        snapshot = HostEvent(
+            type="DeviceSnapshot",
+            time=self._world.now + self.skew_seconds,
+            hostname=self._name,
+            cluster=CLUSTER,
+            test_harness=self.harness,
+            device_infos=self._device_infos(),
+        )
+        apply = partial(fleet.apply_host_events, events=[snapshot], caller=LOCAL_CALLER)
+        self._server.call(f"{self._name} sends a snapshot", apply)
+
+    def _event(self, attempt, event_type):
+        time = int(self._world.now + self.skew_seconds)
+        return Event(type=event_type, task_id=attempt.task_key, attempt_id=attempt.id, time=time)
+
+    def _final_event(self, attempt, ending):
+        self._ledger.endings[attempt.id] = ending
+        return structs.replace(self._event(attempt, ending.event_type), data=ending.report)
+
+    def _report(self, events):
+        """The arguments of a call that reports these events."""
+        summary = ", ".join(f"{event.type} {event.task_id}" for event in events)
+        return f"{self._name} reports {summary}", partial(promises.report, self._ledger, events)
+
+
+class TradefedHost(Host):
+    """Starts at once, uploads events in batches, and hears of a cancel only by asking."""
+
+    harness = "TRADEFED"
+    devices = (("heron", "pair"), ("heron", "pair"), ("heron", None), ("ibis", None))
+    _HEARTBEAT_SECONDS = 20
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._unsent = []
+        self._spawn(self._every(3, self._upload))
+
+    def _ask_for_tasks(self):
+        offer = self._offer(lease_id="")
+
+        def lease(service):
+            # Tradefed sends no lease id, so the server makes one up each time that a call arrives.
+            named = structs.replace(offer, lease_id=self._new_lease_id())
+            return promises.lease(self._ledger, named, service)
+
+        return self._server.call(f"{self._name} leases", lease)
+
+    def _work(self, attempt, ending, done_at):
+        if ending.event_type == "InvocationCompleted":
+            self._unsent.append(self._event(attempt, "InvocationStarted"))
+            while (seconds_left := done_at - self._world.now) > self._HEARTBEAT_SECONDS:
+                yield self._HEARTBEAT_SECONDS
+                self._unsent.append(self._event(attempt, "TestRunInProgress"))
+                if self._is_canceled(attempt):
+                    ending = endings.ABORT
+                    break
+            else:
+                yield max(seconds_left, 0)
+        self._unsent.append(self._final_event(attempt, ending))
+        del self._running[attempt.id]
+
+    def _is_canceled(self, attempt):
+        read = partial(lookup.command, request_id=attempt.request_id, command_id=attempt.command_id)
+        try:
+            view = self._server.call(f"{self._name} checks {attempt.command_key}", read)
+        except NoAnswerError:
+            return False
+        return view.command.state is State.CANCELED
+
+    def _upload(self):
+        if batch := list(self._unsent):
+            self._server.call(*self._report(batch))
+            del self._unsent[: len(batch)]
+
+
+class Worker(Host):
+    """Repeats a lease id until it is answered, confirms before it starts, and stops when told."""
+
+    harness = "SHARDYARD"
+    features = ("argv",)
+    devices = (("heron", None), ("heron", None), ("ibis", None))
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._lease_id = self._new_lease_id()
+        self._stop_ids = set()
+        self._spawn(self._every(6, self._beat))
+
+    def _ask_for_tasks(self):
+        lease = partial(promises.lease, self._ledger, self._offer(self._lease_id))
+        leases = self._server.call(f"{self._name} leases as {self._lease_id}", lease)
+        self._lease_id = self._new_lease_id()
+        return leases
+
+    def _work(self, attempt, ending, done_at):
+        confirmation = self._report([self._event(attempt, "InvocationStarted")])
+        self._stop_ids.update((yield from self._server.insist(*confirmation)))
+        while attempt.id not in self._stop_ids and self._world.now < done_at:
+            yield 1
+        if attempt.id in self._stop_ids:
+            self._world.note(Outcome.WORKER_TOLD_TO_STOP)
+            ending = endings.HAND_BACK
+        yield from self._server.insist(*self._report([self._final_event(attempt, ending)]))
+        del self._running[attempt.id]
+
+    def _beat(self):
+        if beats := [self._event(each, "TestRunInProgress") for each in self._running.values()]:
+            self._stop_ids.update(self._server.call(*self._report(beats)))

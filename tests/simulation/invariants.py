@@ -1,0 +1,192 @@
+"""What must hold after every commit. Only the commands and requests that it touched are checked."""
+
+from collections import Counter
+from itertools import product
+from typing import NamedTuple
+
+from msgspec import structs
+
+from scheduler.records.attempts import Attempt
+from scheduler.records.base import Record
+from scheduler.records.enums import CancelReason, State
+from scheduler.records.requests import Command, Counts, Request
+from scheduler.records.tasks import Task
+from tests.simulation import recount
+
+
+class Change(NamedTuple):
+    kind: type[Record]
+    before: Record | None
+    after: Record | None
+
+
+def check_commit(ledger, changes):
+    earlier = {(kind, after.key): before for kind, before, after in changes if after}
+
+    def previous(record):
+        """The record as it was before this commit, or None if it is new."""
+        return earlier.get((type(record), record.key), record)
+
+    command_keys, request_ids = {}, {}
+    for kind, before, after in changes:
+        record = after or before
+        if kind in (Attempt, Command, Request):
+            assert after, f"{before} was deleted"
+            _check_times(ledger, after)
+        if kind is Attempt:
+            _check_attempt(ledger, before, after, previous)
+        if kind in (Attempt, Task):
+            command_keys[record.command_key] = True
+        elif kind is Command:
+            command_keys[record.key] = request_ids[record.request_id] = True
+        elif kind is Request:
+            request_ids[record.id] = True
+    for key in command_keys:
+        _check_command(ledger, ledger.get(Command, key), previous)
+    for request_id in request_ids:
+        request = ledger.get(Request, request_id)
+        _check_request(ledger, previous(request), request)
+
+
+def _check_times(ledger, record):
+    times = [record.created_at, record.started_at, record.ended_at, ledger.world.now]
+    known = [time for time in times if time is not None]
+    if record.state.final:
+        assert known == sorted(known), f"the times of {record.key} are out of order"
+
+
+def _check_attempt(ledger, before, attempt, previous):
+    if before is None:
+        for owner in ledger.get(Command, attempt.command_key), ledger.request_of(attempt):
+            assert not previous(owner).state.final, f"a task of final {owner.key} was leased"
+        return
+    assert not before.state.final, f"final attempt {attempt.id} changed"
+    if attempt.abandoned:
+        _check_abandonment(ledger, before, attempt)
+    elif attempt.state.final:
+        ending = ledger.endings[attempt.id]
+        assert (attempt.state, attempt.report.counts) == (ending.state, ending.report.counts)
+
+
+def _check_abandonment(ledger, before, attempt):
+    settings = ledger.settings
+    if not attempt.on_worker:
+        timeout_seconds, state = settings.attempt_timeout_seconds, State.ERROR
+    elif before.state is State.RUNNING:
+        timeout_seconds, state = settings.worker_timeout_seconds, State.ERROR
+    else:
+        timeout_seconds, state = settings.confirm_timeout_seconds, State.CANCELED
+    assert attempt.state is state
+    silent_since = max(ledger.heard_at.get(attempt.id, attempt.created_at), ledger.up_since)
+    assert ledger.world.now >= silent_since + timeout_seconds, f"{attempt.id} was given up early"
+
+
+def _check_command(ledger, command, previous):
+    before, tasks = previous(command), ledger.under(command, Task)
+    attempts = ledger.under(command, Attempt)
+    live = [attempt for attempt in attempts if not attempt.state.final]
+    holders = Counter(attempt.task_key for attempt in live)
+    assert max(holders.values(), default=0) <= 1, f"a task has two live attempts: {holders}"
+    assert sorted(a.number for a in attempts) == list(range(1, command.attempt_count + 1))
+
+    if command.state in (State.QUEUED, State.RUNNING):
+        held = {task.key: task.attempt_id for task in tasks if task.attempt_id}
+        assert held == {attempt.task_key: attempt.id for attempt in live}
+        assert live or tasks, f"{command.key} has no leasable task and no live attempt"
+        is_waiting = command.state is State.QUEUED and not live
+        assert (command.expires_at is not None) == is_waiting
+        _check_runs(command, tasks, attempts)
+    else:
+        assert not tasks, f"{command.key} is {command.state}, yet has tasks"
+
+    if before and before.state.final:
+        assert command == before, f"final command {command.key} changed"
+    else:
+        _check_counters(ledger, command, attempts, previous)
+        _check_state(ledger, before, command)
+
+
+def _check_runs(command, tasks, attempts):
+    """Each run that has been started is either done, once, or carried by one task."""
+    runs = recount.by_run(attempts)
+    carried = {task.run_index: task for task in tasks}
+    assert len(carried) == len(tasks), f"two tasks of {command.key} carry one run"
+    assert carried.keys() | runs.keys() == set(range(command.runs_started))
+    assert len(tasks) == min(command.run_count - command.runs_done, 20)
+    assert command.runs_done == command.runs_started - len(tasks)
+    for index, run in runs.items():
+        assert [attempt.attempt_index for attempt in run] == list(range(len(run)))
+        for attempt in run[:-1]:
+            has_passed = attempt.state is State.COMPLETED and not recount.is_failing(attempt)
+            assert not has_passed, f"run {index} of {command.key} ran again after passing"
+        assert index in carried or run[-1].state is State.COMPLETED
+
+
+def _check_counters(ledger, command, attempts, previous):
+    """A command's counters freeze as it becomes final, which may be part-way through a batch."""
+
+    def versions(attempt):
+        before = previous(attempt)
+        if not command.state.final or before in (None, attempt):
+            return [attempt]
+        return [attempt, before, structs.replace(before, state=State.RUNNING)]
+
+    max_retries = ledger.submission_of(ledger.request_of(command)).max_retry_on_test_failures or 0
+    recounts = [recount.tally(each, max_retries) for each in product(*map(versions, attempts))]
+    assert recount.Tally.kept_by(command) in recounts, f"the counters of {command.key} are wrong"
+
+
+def _check_state(ledger, before, command):
+    tally = recount.Tally.kept_by(command)
+    for spent, size, _ in recount.budgets(tally, command.run_count):
+        assert spent <= size, f"{command.key} has overspent a retry budget"
+    assert command.verdict == recount.command_verdict(tally, command.state)
+
+    was_pending = before is None or before.state is State.UNKNOWN
+    called_for = recount.command_state(tally, command.run_count)
+    if command.state is State.UNKNOWN:
+        assert was_pending, f"{command.key} went back to pending"
+    elif command.state is State.CANCELED and not called_for.final:
+        assert _had_cause_to_cancel(ledger, before, command), f"{command.key} was canceled"
+    else:
+        assert command.state is called_for, f"{command.key} is in the wrong state"
+
+
+def _had_cause_to_cancel(ledger, before, command):
+    request = ledger.request_of(command)
+    if request.state is State.CANCELED and request.id in ledger.cancels:
+        return True
+    if before.state is State.UNKNOWN:
+        siblings = ledger.under(request, Command)
+        return any(each.state is State.CANCELED and each.id < command.id for each in siblings)
+    return (
+        command.cancellation.reason is CancelReason.QUEUE_TIMEOUT
+        and all(attempt.state.final for attempt in ledger.under(command, Attempt))
+        and ledger.world.now >= before.updated_at + command.queue_timeout_seconds
+    )
+
+
+def _check_request(ledger, before, request):
+    submission, commands = ledger.submission_of(request), ledger.under(request, Command)
+    if before is None:
+        namesakes = [each.id for each in ledger.all(Request) if each.name == request.name]
+        assert namesakes == [request.id], "one submission made two requests"
+    assert len(commands) in (0, sum(info.shard_count for info in submission.command_infos))
+
+    states = Counter(command.state for command in commands)
+    assert Counter(request.commands_by_state) == states, f"request {request.id} has miscounted"
+    if most := submission.max_concurrent_tasks:
+        active = states[State.QUEUED] + states[State.RUNNING]
+        assert active <= most, f"request {request.id} is over its max_concurrent_tasks"
+    finished = [command for command in commands if command.state.final]
+    assert sorted(each.finish_number for each in finished) == list(range(1, len(finished) + 1))
+    totals = recount.add_up([command.counts for command in finished if command.counts])
+    assert (request.counts or Counts()) == totals
+
+    if before and before.state.final:
+        result = request.state, request.verdict, request.ended_at
+        assert result == (before.state, before.verdict, before.ended_at), "a final request changed"
+        return
+    if not (request.state is State.CANCELED and request.id in ledger.cancels):
+        assert request.state is recount.request_state(commands)
+    assert request.verdict == recount.request_verdict(commands, request.state)

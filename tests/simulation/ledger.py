@@ -1,0 +1,93 @@
+"""What is true: a copy of the store, kept commit by commit, and what the actors really did.
+
+Every commit is checked as it is entered, so no state is too brief to be caught.
+"""
+
+from collections import defaultdict
+
+import msgspec
+
+from scheduler.records.attempts import Attempt
+from scheduler.records.base import END, INDEXES, digest
+from scheduler.records.requests import Command, Request
+from scheduler.records.tasks import Task
+from tests.simulation import invariants, sightings
+
+# For the kinds of record that have one, the key of the record above.
+_PARENT_KEYS = {
+    Attempt: lambda attempt: attempt.command_key,
+    Task: lambda task: task.command_key,
+    Command: lambda command: str(command.request_id),
+}
+
+
+class Ledger:
+    def __init__(self, world, settings):
+        self.world = world
+        self.settings = settings
+        self.submissions = {}
+        """By the name of the request, which is unique."""
+        self.cancels = set()
+        """The ids of the requests that a user has tried to cancel."""
+        self.endings = {}
+        """By attempt id, how its host says that it ended."""
+        self.heard_at = {}
+        """By attempt id, when the server last took an event for it."""
+        self.up_since = world.now
+        self._records = defaultdict(dict)
+        self._children = defaultdict(dict)
+
+    def get(self, kind, key):
+        return self._records[kind].get(str(key))
+
+    def all(self, kind):
+        return list(self._records[kind].values())
+
+    def under(self, parent, kind):
+        """A request's commands, or a command's tasks or attempts."""
+        return list(self._children[kind, parent.key].values())
+
+    def is_new(self, record):
+        return self.get(type(record), record.key) is None
+
+    def request_of(self, record):
+        return self.get(Request, record.request_id)
+
+    def submission_of(self, request):
+        return self.submissions[request.name]
+
+    def enter_commit(self, store, written_refs):
+        """Reads back what a commit wrote, and checks the changes."""
+        refs = sorted(written_refs, key=lambda ref: (ref[0].__name__, ref[1]))
+        changes = []
+        for (kind, key), after in zip(refs, store.fetch(refs), strict=True):
+            if (before := self.get(kind, key)) != after:
+                changes.append(invariants.Change(kind, before, after))
+                self._enter(kind, key, before, after)
+                self.world.log(f"    {kind.__name__} {key} {_summary(after)}")
+        invariants.check_commit(self, changes)
+        sightings.note_commit(self.world, self, changes)
+
+    def _enter(self, kind, key, before, after):
+        tables = [self._records[kind]]
+        if kind in _PARENT_KEYS:
+            tables.append(self._children[kind, _PARENT_KEYS[kind](after or before)])
+        for table in tables:
+            if after is None:
+                del table[key]
+            else:
+                table[key] = after
+
+    def audit(self, store):
+        """Every index holds what the copy says it should: a leasable task really can be found."""
+        for kind, indexes in INDEXES.items():
+            for index in indexes:
+                expected = {at: each for each in self.all(kind) for at in index.entries(each)}
+                found = dict(store.scan(index, "", END, len(expected) + 1))
+                assert found == expected, f"the index {index.name} has drifted"
+
+
+def _summary(record):
+    if record is None:
+        return "deleted"
+    return f"{getattr(record, 'state', 'written')} #{digest(msgspec.json.encode(record))[:6]}"

@@ -1,0 +1,75 @@
+"""The use cases that actors call, each followed by a check of what its reply promises.
+
+They run on the server's side of the network, so a reply is checked even if nobody hears it.
+"""
+
+import scheduler.cancel
+import scheduler.events
+import scheduler.lease
+import scheduler.submit
+from scheduler.records.access import LOCAL_CALLER
+from scheduler.records.attempts import Attempt
+from scheduler.records.requests import Command, Request
+from tests.simulation.coverage import Outcome
+from tests.simulation.endings import FINAL_EVENT_TYPES
+
+
+def submit(ledger, submission, service):
+    request_id = scheduler.submit.submit(service, submission, idempotency_key=submission.name)
+    assert ledger.get(Request, request_id).name == submission.name
+    return request_id
+
+
+def cancel(ledger, request_id, service):
+    scheduler.cancel.cancel(service, request_id)
+    assert ledger.get(Request, request_id).state.final
+
+
+def lease(ledger, offer, service):
+    known_ids = {attempt.id for attempt in ledger.all(Attempt)}
+    leases = scheduler.lease.lease(service, offer).leases
+    serials = [serial for each in leases for serial in each.attempt.device_serials]
+    assert len(serials) == len(set(serials)), "one device was given two tasks"
+    for attempt, command in leases:
+        stored = ledger.get(Attempt, attempt.id)
+        assert (stored.hostname, stored.task_key) == (offer.hostname, attempt.task_key)
+        assert offer.features or not command.info.argv, "Tradefed was given an argv"
+        if attempt.id in known_ids:
+            ledger.world.note(Outcome.LEASE_REPEATED)
+    return leases
+
+
+def report(ledger, events, service):
+    """Returns the ids of the attempts to stop."""
+    world, sent_at = ledger.world, ledger.world.now
+    before = [ledger.get(Attempt, event.attempt_id) for event in events]
+    must_stop = {attempt.id for attempt in before if _is_unwanted(ledger, attempt)}
+
+    stop_ids = scheduler.events.apply_events(service, events, LOCAL_CALLER)
+
+    for event, earlier in zip(events, before, strict=True):
+        attempt = ledger.get(Attempt, event.attempt_id)
+        ledger.heard_at[attempt.id] = max(sent_at, ledger.heard_at.get(attempt.id, 0))
+        if event.type in FINAL_EVENT_TYPES:
+            assert attempt.state.final, f"the end of {attempt.id} was acknowledged and not stored"
+            if earlier.abandoned:
+                world.note(Outcome.LATE_RESULT_IGNORED)
+        elif not earlier.state.final and event.time < (earlier.last_event_time or 0):
+            world.note(Outcome.STALE_EVENT)
+        if attempt.id in must_stop and _is_unwanted(ledger, attempt):
+            assert attempt.id in stop_ids, f"the worker was not told to stop {attempt.id}"
+        if attempt.id in stop_ids:
+            is_over = attempt.abandoned or _owner_is_final(ledger, attempt)
+            assert is_over, f"the worker was told to stop {attempt.id} without cause"
+    return stop_ids
+
+
+def _is_unwanted(ledger, attempt):
+    is_live = not attempt.state.final
+    command = ledger.get(Command, attempt.command_key)
+    return attempt.on_worker and (attempt.abandoned or (is_live and command.state.final))
+
+
+def _owner_is_final(ledger, attempt):
+    command = ledger.get(Command, attempt.command_key)
+    return command.state.final or ledger.request_of(attempt).state.final

@@ -1,0 +1,50 @@
+"""A push queue that keeps its one promise, delivery at least once, and takes every liberty."""
+
+import json
+import zlib
+from functools import partial
+from itertools import count
+
+from scheduler import submit
+from scheduler.errors import UnavailableError
+from scheduler.queue import Queue
+from scheduler.records.system import REQUEST_QUEUE, REQUEST_SYNC_QUEUE
+from tests.simulation.coverage import Fault, Outcome
+
+HANDLERS = {
+    REQUEST_QUEUE: lambda payload, service: submit.expand(service, int(payload["id"])),
+    REQUEST_SYNC_QUEUE: lambda payload, service: submit.expand(service, int(payload["request_id"])),
+}
+
+
+class UnrulyQueue(Queue):
+    """It outlives the server, as a cloud's queue does."""
+
+    def __init__(self, world, server):
+        self._world = world
+        self._server = server
+        self._numbers = count()
+        self._latest_delivered = 0
+
+    def soon(self, work):
+        if not self._world.strikes(Fault.SEND_DROPPED):
+            work()
+
+    def push(self, queue, payload):
+        world = self._world
+        if world.strikes(Fault.PUSH_FAILS):
+            raise UnavailableError("The queue refused the message.")
+        delivery = partial(self._deliver, next(self._numbers), queue, zlib.decompress(payload))
+        is_late = world.strikes(Fault.DELIVERY_DELAYED)
+        world.spawn(delivery(), world.random.uniform(0, 60 if is_late else 1))
+        if world.strikes(Fault.DELIVERY_REPEATED):
+            world.spawn(delivery(), world.random.uniform(0, 120))
+        if world.strikes(Fault.PUSH_UNSEEN):
+            raise UnavailableError("The queue did not answer.")
+
+    def _deliver(self, number, queue, text):
+        handle = partial(HANDLERS[queue], json.loads(text))
+        yield from self._server.insist(f"{queue} delivers {text.decode()}", handle)
+        if number < self._latest_delivered:
+            self._world.note(Outcome.DELIVERY_OVERTAKEN)
+        self._latest_delivered = max(number, self._latest_delivered)

@@ -1,0 +1,116 @@
+"""One run of the simulation: a storm of faults, then a calm in which all work must end.
+
+    users, hosts --> server --> promises --> the real use cases --> store --> the real SQLite
+                       ^                            |                 |
+                       `---------- queue <----------'                 `--> ledger --> invariants
+
+To extend it:
+
+- A fault is a member of `coverage.Fault`, and a `world.strikes(...)` where it would happen.
+- A feature needs an actor that uses it, its rule in `invariants` or `promises`, and an `Outcome`
+  that shows it being reached. Its queue goes in `queue.HANDLERS`, its sweep in `server.SWEEPS`.
+"""
+
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from scheduler.records.attempts import Attempt
+from scheduler.records.requests import Command, Request
+from scheduler.records.system import Message
+from scheduler.records.tasks import Task
+from scheduler.settings import Settings
+from tests.simulation.hosts import Machine, TradefedHost, Worker
+from tests.simulation.ledger import Ledger
+from tests.simulation.server import Server
+from tests.simulation.users import Users
+from tests.simulation.world import World
+
+SEEDS_VARIABLE = "SIMULATION_SEEDS"
+
+_STORM_SECONDS = 400
+_LONGEST_CALM_SECONDS = 7200
+_AUDIT_SECONDS = 200
+_HISTORY_SHOWN = 60
+_TIMEOUTS = {
+    "sweep_seconds": 5,
+    "confirm_timeout_seconds": 10,
+    "worker_timeout_seconds": 30,
+    "attempt_timeout_seconds": 80,
+    "host_timeout_seconds": 100,
+}
+# Most runs shrink these, so that small requests are split over transactions as large ones are.
+_BATCH_SIZES = (
+    "scheduler.lifecycle._STEP_COMMANDS",
+    "scheduler.lease._TASKS_PER_COMMIT",
+    "scheduler.events._EVENTS_PER_COMMIT",
+    "scheduler.timeouts._PAGE_SIZE",
+)
+_WIDE_COMMANDS = 260  # More than one transaction releases or cancels, at full size.
+# No run cuts the power, so waiting for a disk would prove nothing.
+_MEMORY_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
+
+
+def is_full_size(seed):
+    """Whether the seed keeps the real batch sizes, and submits requests that exceed them."""
+    return seed % 16 == 0
+
+
+def simulate(seed):
+    """Returns the world as it ended. Any error says how to replay the run."""
+    world = World(seed)
+    try:
+        with ExitStack() as stack:
+            folder = stack.enter_context(TemporaryDirectory(prefix="shardyard", dir=_MEMORY_FOLDER))
+            if not is_full_size(seed):
+                for name in _BATCH_SIZES:
+                    stack.enter_context(patch(name, world.random.choice([1, 2, 3, 20])))
+            _run(world, Settings(data=folder, **_TIMEOUTS), is_full_size(seed))
+    except BaseException as error:
+        error.add_note("\n".join(["", "The last steps:", *world.history[-_HISTORY_SHOWN:], ""]))
+        error.add_note(f"Seed {seed} failed. To replay it:")
+        error.add_note(f"  {SEEDS_VARIABLE}={seed} .venv/bin/pytest tests/simulation -k every_rule")
+        raise
+    return world
+
+
+def _run(world, settings, with_wide_requests):
+    ledger = Ledger(world, settings)
+    with closing(Server(world, ledger, settings)) as server:
+        for kind, prefix in (TradefedHost, "rack"), (Worker, "worker"):
+            for number in range(world.random.randint(1, 3)):
+                Machine(world, partial(kind, world, ledger, server, f"{prefix}{number}"))
+        users = Users(world, ledger, server)
+        if with_wide_requests:
+            users.submit_wide(_WIDE_COMMANDS)
+            users.submit_wide(_WIDE_COMMANDS, cancel_after_seconds=60)
+        world.spawn(_keep_auditing(ledger, server), _AUDIT_SECONDS)
+
+        world.run_for(_STORM_SECONDS)
+        world.is_stormy = False
+        world.log("the faults stop")
+        give_up_at = world.now + _LONGEST_CALM_SECONDS
+        while (unfinished := _unfinished(ledger)) or server.store.is_closed:
+            assert world.now < give_up_at, f"these never ended: {unfinished}"
+            world.run_for(10)
+        ledger.audit(server.store.real)
+
+
+def _keep_auditing(ledger, server):
+    while True:
+        if not server.store.is_closed:
+            ledger.audit(server.store.real)
+        yield _AUDIT_SECONDS
+
+
+def _unfinished(ledger):
+    stored_names = {request.name for request in ledger.all(Request)}
+    records = [
+        *(r for kind in (Request, Command, Attempt) for r in ledger.all(kind) if not r.state.final),
+        *ledger.all(Task),
+        *ledger.all(Message),
+    ]
+    unstored = [name for name in ledger.submissions if name not in stored_names]
+    return unstored + [f"{type(record).__name__} {record.key}" for record in records]

@@ -1,0 +1,116 @@
+"""The service as its callers meet it: over a bad network, and not always up.
+
+Calls that overlap are served by separate `Service`s on the one store, as on App Engine. They share
+no lock, so only transactions keep them apart.
+"""
+
+from contextlib import suppress
+
+from scheduler import timeouts
+from scheduler.blobs.folder import FolderBlobs
+from scheduler.data_folder import DataFolder
+from scheduler.errors import UnavailableError
+from scheduler.service import Service
+from scheduler.store.sqlite import SqliteStore
+from tests.simulation.coverage import Fault
+from tests.simulation.queue import UnrulyQueue
+from tests.simulation.store import FaultyStore, Killed
+
+SWEEPS = {
+    "the timeouts are swept": timeouts.sweep,
+    "the outbox is swept": lambda service: service.outbox.sweep(),
+}
+
+
+class NoAnswerError(Exception):
+    """The call may have been served, or may be yet."""
+
+
+class Server:
+    """A *use case* here is a function of a `Service`, and `what` names the call in the history."""
+
+    def __init__(self, world, ledger, settings):
+        self._world = world
+        self._ledger = ledger
+        self._settings = settings
+        self._folder = DataFolder(settings.data)
+        self._queue = UnrulyQueue(world, self)
+        self._start()
+        world.spawn(self._supervise())
+        for what, sweep in SWEEPS.items():
+            world.spawn(self._repeat(what, sweep))
+
+    def call(self, what, use_case):
+        """Returns what the use case does, or raises `NoAnswerError`."""
+        world = self._world
+        if world.strikes(Fault.CALL_DELAYED):
+            world.spawn(self._arrive_late(what, use_case))
+            raise NoAnswerError
+        if world.strikes(Fault.CALL_REPEATED):
+            world.spawn(self._arrive_late(what, use_case))
+        reply = self._serve(what, use_case)
+        if world.strikes(Fault.REPLY_LOST):
+            raise NoAnswerError
+        return reply
+
+    def insist(self, what, use_case):
+        """Calls until there is an answer: `reply = yield from server.insist(...)`."""
+        while True:
+            with suppress(NoAnswerError):
+                return self.call(what, use_case)
+            yield self._world.random.uniform(0.5, 6)
+
+    def close(self):
+        self.store.close()
+
+    def _serve(self, what, use_case):
+        if self.store.is_closed:
+            raise NoAnswerError
+        self._world.log(what)
+        idle = self._idle_services
+        service = idle.pop() if idle else self._new_service(self.store)
+        try:
+            return use_case(service)
+        except (UnavailableError, Killed):
+            raise NoAnswerError from None
+        finally:
+            idle.append(service)
+
+    def _arrive_late(self, what, use_case):
+        yield self._world.random.uniform(0, self._world.random.choice([5, 100]))
+        with suppress(NoAnswerError):
+            self._serve(f"{what} (late)", use_case)
+
+    def _repeat(self, what, sweep):
+        while True:
+            with suppress(NoAnswerError):
+                self._serve(what, sweep)
+            yield self._settings.sweep_seconds
+
+    def _new_service(self, store):
+        blobs = FolderBlobs(self._folder.blobs)
+        return Service(self._settings, store, blobs, self._queue, lambda: self._world.now)
+
+    def _start(self):
+        self.store = FaultyStore(SqliteStore(self._folder.database), self._world, self._ledger)
+        self._idle_services = []
+        timeouts.note_start(self._new_service(self.store.real))
+        self._come_back()
+
+    def _come_back(self):
+        self._world.log("the server is up")
+        self._ledger.up_since = self._world.now
+
+    def _supervise(self):
+        world = self._world
+        while True:
+            yield 1
+            if self.store.is_closed:
+                yield world.random.choice([1, 10, 120])
+                self._start()
+            elif world.strikes(Fault.OUTAGE):
+                self.store.is_cut_off = True
+                # Long enough for the sweep to tell it from a busy machine.
+                yield self._settings.sweep_seconds * world.random.uniform(6, 24)
+                self.store.is_cut_off = False
+                self._come_back()

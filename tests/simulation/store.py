@@ -1,0 +1,113 @@
+"""The real store, with every fault that its port allows."""
+
+from contextlib import suppress
+
+from scheduler.errors import UnavailableError
+from scheduler.records.attempts import Attempt
+from scheduler.store import Store
+from tests.simulation.coverage import Fault
+from tests.simulation.sightings import note_lost_races
+
+LONGEST_STALL_SECONDS = 8
+
+
+class Killed(BaseException):
+    """Unwinds a call of a server that has died, past anything that would handle an error."""
+
+
+class _RollbackError(Exception):
+    pass
+
+
+class FaultyStore(Store):
+    """Tells the ledger of every commit, whether or not the caller hears of it."""
+
+    def __init__(self, real, world, ledger):
+        self.real = real
+        self.is_closed = False
+        self.is_cut_off = False
+        self._world = world
+        self._ledger = ledger
+        self._is_holding_a_call = False
+
+    def transact(self, body):
+        world = self._world
+        self._let_others_in(body)
+        self._maybe_die()
+        if world.strikes(Fault.COMMIT_FAILS):
+            self._rehearse(body)
+            raise UnavailableError("The commit failed.")
+        result = self._commit(body)
+        self._maybe_die()
+        if world.strikes(Fault.COMMIT_UNSEEN):
+            raise UnavailableError("The commit timed out.")
+        return self.transact(body) if world.strikes(Fault.BODY_RUNS_AGAIN) else result
+
+    def fetch(self, refs):
+        return self._reader().fetch(refs)
+
+    def scan(self, index, start, stop, limit):
+        return self._reader().scan(index, start, stop, limit)
+
+    def count(self, index, prefix, cap):
+        return self._reader().count(index, prefix, cap)
+
+    def allocate_id(self):
+        return self._reachable().allocate_id()
+
+    def close(self):
+        if not self.is_closed:
+            self.is_closed = True
+            self.real.close()
+
+    def _reachable(self):
+        if self.is_closed:
+            raise Killed
+        if self.is_cut_off:
+            raise UnavailableError("The store is out of reach.")
+        return self.real
+
+    def _reader(self):
+        if self._world.strikes(Fault.READ_FAILS):
+            raise UnavailableError("The read failed.")
+        return self._reachable()
+
+    def _maybe_die(self):
+        if self._world.strikes(Fault.SERVER_KILLED):
+            self.close()
+            raise Killed
+
+    def _commit(self, body):
+        result, tx = self._reachable().transact(lambda tx: (body(tx), tx))
+        self._ledger.enter_commit(self.real, tx.writes)
+        return result
+
+    def _rehearse(self, body):
+        """Runs the body as a store does that then meets contention. Returns what it would put."""
+        records = []
+
+        def run_and_roll_back(tx):
+            body(tx)
+            records.extend(record for record in tx.writes.values() if record is not None)
+            raise _RollbackError
+
+        with suppress(_RollbackError):
+            self._reachable().transact(run_and_roll_back)
+        return records
+
+    def _let_others_in(self, body):
+        """Whatever the caller has read so far may be out of date after this."""
+        world = self._world
+        if self._is_holding_a_call:
+            return
+        self._is_holding_a_call = True
+        try:
+            if world.strikes(Fault.RIVAL_STEPS_IN):
+                intended = self._rehearse(body)
+                opening = [r for r in intended if type(r) is Attempt and self._ledger.is_new(r)]
+                world.random.choice(world.rivals)(intended)
+                note_lost_races(world, self._ledger, opening)
+            if world.strikes(Fault.CALL_STALLS):
+                world.run_for(world.random.uniform(0, LONGEST_STALL_SECONDS))
+        finally:
+            self._is_holding_a_call = False

@@ -1,0 +1,57 @@
+"""Virtual time, the one source of chance, and the history of a run.
+
+An actor is made of *processes*: generators that yield how many seconds they want to sleep. Nothing
+runs on a thread or reads a real clock, so the seed decides everything.
+"""
+
+import heapq
+from collections import Counter
+from itertools import count
+from random import Random
+
+from tests.simulation.coverage import Fault
+
+START = 1_800_000_000.0
+
+
+class World:
+    def __init__(self, seed):
+        self.random = Random(seed)
+        self.now = START
+        self.history = []
+        self.seen = Counter()
+        self.is_stormy = True
+        """While it is, faults strike and users submit."""
+        self.rivals = []
+        """Steps that try to spoil a transaction. Each is given the records that it would write."""
+        # Each seed leaves some faults out and overdoes others, since one fault can mask another.
+        self._chances = {fault: fault.chance * self.random.choice([0, 1, 1, 2]) for fault in Fault}
+        self._agenda = []
+        self._order = count()
+
+    def log(self, text):
+        self.history.append(f"{self.now - START:9.3f}  {text}")
+
+    def note(self, sighting):
+        """Counts a `Fault` or an `Outcome`."""
+        self.seen[sighting] += 1
+        self.log(sighting)
+
+    def strikes(self, fault):
+        struck = self.is_stormy and self.random.random() < self._chances[fault]
+        if struck:
+            self.note(fault)
+        return struck
+
+    def spawn(self, process, delay_seconds=0):
+        heapq.heappush(self._agenda, (self.now + delay_seconds, next(self._order), process))
+
+    def run_for(self, seconds):
+        """A process may call this too. The others then run while it is held in mid-step."""
+        end = self.now + seconds
+        while self._agenda and self._agenda[0][0] <= end:
+            due_at, _, process = heapq.heappop(self._agenda)
+            self.now = max(self.now, due_at)
+            if (sleep_seconds := next(process, None)) is not None:
+                self.spawn(process, sleep_seconds)
+        self.now = max(self.now, end)
