@@ -3,6 +3,7 @@
 Messages begin with the name of the field at fault, relative to its command info.
 """
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -18,6 +19,7 @@ MAX_BYTES = 8192  # Every task carries its requirements, and many are written in
 _MAX_TEXT = 8 * MAX_BYTES
 _OPERATORS = ("=", "!=", ">", ">=", "<", "<=", "IN")
 _ATTRIBUTE = re.compile(r"([^=!<>]*)(>=|<=|!=|=|>|<)(.*)", re.S)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 Groups = tuple[tuple[Slot, ...], ...]
 
@@ -73,9 +75,17 @@ def _parse_attribute(text: str, field: str) -> Condition:
 
 def _decode_bench(text: str) -> Bench:
     try:
-        return msgspec.json.decode(text, type=Bench)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.convert(json.loads(text, object_hook=_as_in_a_body), Bench)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise InvalidError(f"run_target starts with {{ but is no test bench: {error}.") from None
+
+
+def _as_in_a_body(fields: dict[str, object]) -> dict[str, object]:
+    """No schema has seen inside this text, so its nulls and escapes are dealt with here."""
+    texts = [*fields, *(value for value in fields.values() if isinstance(value, str))]
+    if any(map(_UNSTORABLE.search, texts)):
+        raise ValueError("it has a NUL or a lone surrogate")
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _from_bench(bench: Bench, field: str) -> Groups:
