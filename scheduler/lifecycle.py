@@ -90,7 +90,7 @@ class Lifecycle:
         if command.state.final or not self.is_open(command):
             return
 
-        had_failed = command.runs_failed > 0
+        known_to_request = _of_concern_to_request(command)
         commands.count_attempt(command, before, after)
         if after.state.final:
             task = tx.require(Task, after.task_key)
@@ -99,7 +99,10 @@ class Lifecycle:
             else:
                 tx.delete(Task, task.key)
         outcome = commands.outcome(command)
-        if outcome.state is not command.state or (command.runs_failed and not had_failed):
+        if (
+            outcome.state is not command.state
+            or _of_concern_to_request(command) != known_to_request
+        ):
             self._move(command, outcome)
         else:
             self._store_command(command)
@@ -195,6 +198,11 @@ class Lifecycle:
         request.version += 1
         request.updated_at = self.now
         self._tx.put(request)
+
+
+def _of_concern_to_request(command: Command) -> tuple[float | None, bool]:
+    """Besides its state, what a request takes from a command that is not final."""
+    return command.started_at, command.runs_failed > 0
 
 
 def _counted_as(attempt: Attempt) -> tuple[State, bool]:

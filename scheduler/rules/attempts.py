@@ -97,8 +97,11 @@ def after_silence(attempt: Attempt, timeout_seconds: float, now: Timestamp) -> A
 
 def _moved(attempt: Attempt, state: State, now: Timestamp, report: Report) -> Attempt:
     after = structs.replace(attempt, state=state, report=report, updated_at=now)
+    if state is State.COMPLETED and attempt.started_at is None:
+        # It ran, but its start was overtaken and will be ignored. The lease is the nearest time.
+        after.started_at = attempt.created_at
     if state.final:
-        after.ended_at = max(now, attempt.started_at or now)
+        after.ended_at = max(now, after.started_at or now)
         after.expires_at = None
     elif attempt.started_at is None:
         after.started_at = now
