@@ -2,8 +2,20 @@ import pytest
 
 from scheduler.blobs.folder import FolderBlobs
 from tests.integration.lab import Lab
+from tests.integration.watched_store import WatchedStore
 
 
 @pytest.fixture
-def lab(store, tmp_path):
-    return Lab(store, FolderBlobs(tmp_path / "blobs"))
+def watched(store):
+    """The store as the lab sees it."""
+    return WatchedStore(store)
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    return FolderBlobs(tmp_path / "blobs")
+
+
+@pytest.fixture
+def lab(watched, blobs):
+    return Lab(watched, blobs)

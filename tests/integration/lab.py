@@ -15,6 +15,8 @@ from scheduler.settings import Settings
 
 API = "/_ah/api/tradefed_cluster/v1/"
 START = 1_800_000_000.0
+WORKER = {"features": ["argv"]}
+"""What makes a lease call a Shardyard worker's."""
 
 
 class PromptQueue(LocalQueue):
@@ -33,6 +35,27 @@ def device(serial, run_target="heron", state="Available", **properties):
 
 def info(**fields):
     return {"command_line": "suite", "cluster": "bench", "run_target": "heron", **fields}
+
+
+def devices(count):
+    return [device(f"D{number}") for number in range(count)]
+
+
+def argv_info(*argv, **fields):
+    return info(command_line=None, argv=argv or ["true"], **fields)
+
+
+def pick(message, *names):
+    """The values of these fields, with None for those that are absent."""
+    return tuple(message.get(name) for name in names)
+
+
+def column(messages, name):
+    return [message.get(name) for message in messages]
+
+
+def command_path(task):
+    return f"requests/{task['request_id']}/commands/{task['command_id']}"
 
 
 class Lab:
@@ -86,6 +109,33 @@ class Lab:
 
     def request(self, request_id):
         return self.get(f"requests/{request_id}")
+
+    def command(self, task):
+        return self.get(command_path(task))
+
+    def attempt(self, task):
+        attempts = self.get(command_path(task) + "/command_attempts")["command_attempts"]
+        return next(each for each in attempts if each["attempt_id"] == task["attempt_id"])
+
+    def command_states(self, request_id):
+        return column(self.request(request_id).get("commands", []), "state")
+
+    def start(self, **fields):
+        """Leases the one task that is next, and reports it running."""
+        [task] = self.lease(**fields)
+        self.report(task, "InvocationStarted")
+        return task
+
+    def run(self, type="InvocationCompleted", **data):
+        """Leases the one task that is next, and ends its attempt with this event."""
+        [task] = self.lease()
+        self.report(task, type, **data)
+        return task
+
+    def snapshot(self, *devices, hostname="rack1", **fields):
+        event = {"type": "DeviceSnapshot", "time": int(self.now), "cluster": "bench"}
+        event |= {"hostname": hostname, "device_infos": devices, **fields}
+        self.post("host_events", {"host_events": [event]}, status=204)
 
     def wait(self, seconds):
         """Lets time pass with the server up: the sweeps run at its start and at its end."""
