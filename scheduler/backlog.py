@@ -115,7 +115,7 @@ class Backlog:
             nearest = _nearest_value(devices, name, value) if name else value
             if nearest is None:
                 start = under_name + END
-            elif nearest != value:
+            elif value and nearest != value:
                 start = under_name + nearest + SEPARATOR
             else:
                 queue_prefix = _queue_prefix(entry)

@@ -7,6 +7,8 @@ A queue is not a record. It is a prefix of the one index of leasable tasks:
 
 The *anchor* is a slot's most selective `=` condition. It lets a lease seek straight to the values
 that its devices have, past any number of queues that want another build or another serial.
+Failing that it is another condition's name with no value, which a device without that attribute
+passes in one step.
 """
 
 from collections.abc import Iterator
@@ -35,6 +37,7 @@ _ANCHOR_RANKS = {
     "sim_state": 3,
     "device_type": 4,
 }
+_NAME_ONLY_RANK = max(_ANCHOR_RANKS.values()) + 1
 NUMERIC_ATTRIBUTE = "battery_level"
 
 
@@ -73,13 +76,14 @@ class Requirements(Struct, frozen=True, omit_defaults=True):
 
 
 def _anchor(slots: list[Slot]) -> tuple[str, str, str]:
-    """The run target, attribute name and value that some device must have to fill these slots."""
+    """The run target, attribute and value (if any one) that some device must have to fill these."""
     candidates = [
         (_ANCHOR_RANKS.get(condition.name, 0), slot.run_target, condition.name, condition.value)
-        for slot in slots
-        for condition in slot.conditions
         # A number has many spellings, so it cannot be sought as text.
         if condition.operator == "=" and condition.name != NUMERIC_ATTRIBUTE
+        else (_NAME_ONLY_RANK, slot.run_target, condition.name, "")
+        for slot in slots
+        for condition in slot.conditions
     ]
     return min(candidates)[1:] if candidates else (slots[0].run_target, "", "")
 

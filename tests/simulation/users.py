@@ -20,6 +20,7 @@ _ANY_HOST = [
     {"run_target": "heron;ibis"},
     {"run_target": "heron;dodo", "allow_partial_device_match": True},
     {"run_target": "heron", "test_bench_attributes": ["build_id=build-1"]},
+    {"run_target": "heron", "test_bench_attributes": ["build_id>build-0"]},
 ]
 _TRADEFED_ONLY = [{"run_target": "heron,heron"}]
 _NO_HOST = [{"run_target": "dodo"}]
