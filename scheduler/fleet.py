@@ -11,21 +11,27 @@ from typing import NamedTuple
 
 import msgspec
 
+from scheduler import tags
 from scheduler.errors import ForbiddenError, NotFoundError
 from scheduler.records.access import Caller
 from scheduler.records.base import Timestamp, digest, position
+from scheduler.records.controls import Control
 from scheduler.records.enums import HostState
 from scheduler.records.fleet import (
+    ALLOCATED,
+    AVAILABLE,
     GONE,
     Device,
     Host,
     HostEvent,
+    Offer,
     device_key,
     devices_by_host,
     devices_by_serial,
     host_key,
+    hosts_by_serial,
 )
-from scheduler.rules import access, snapshots
+from scheduler.rules import access, availability, snapshots
 from scheduler.service import Service
 from scheduler.settings import Settings
 from scheduler.store import Transaction
@@ -36,6 +42,7 @@ log = logging.getLogger(__name__)
 class DeviceView(NamedTuple):
     device: Device
     host: Host
+    control: Control
 
 
 class HostView(NamedTuple):
@@ -54,13 +61,19 @@ def seen(service: Service, tx: Transaction, hostname: str, is_worker: bool | Non
     host.seen_at = now
     if is_worker is not None:
         host.is_worker = is_worker
-    _restart_timeout(service.settings, host)
+    host.expires_at = now + timeout_seconds(service.settings, host.is_worker)
     return host
 
 
-def _restart_timeout(settings: Settings, host: Host) -> None:
-    if host.state is not HostState.GONE:
-        host.expires_at = host.seen_at + timeout_seconds(settings, host.is_worker)
+def note_offer(service: Service, tx: Transaction, offer: Offer) -> Host:
+    """The host after a lease call, whose word on its devices is newer than any snapshot's."""
+    host = seen(service, tx, offer.hostname, offer.from_worker)
+    if offer.device_infos:
+        host.asked_at, host.features = host.seen_at, offer.features
+        host.cluster, host.next_cluster_ids = offer.cluster, offer.next_cluster_ids
+        availability.note_devices(host, offer.device_infos, is_all=False)
+    tx.put(host)
+    return host
 
 
 def apply_host_events(service: Service, events: Iterable[HostEvent], caller: Caller) -> None:
@@ -86,7 +99,6 @@ def _apply(service: Service, caller: Caller, event: HostEvent, tx: Transaction) 
         return
     host.last_event_time = event_time
     host.state = snapshots.state_after(host, event)
-    _restart_timeout(service.settings, host)
     if snapshots.is_snapshot(event):
         host.cluster = event.cluster or host.cluster
         host.next_cluster_ids = event.next_cluster_ids
@@ -111,6 +123,14 @@ def _apply_devices(tx: Transaction, host: Host, snapshot: HostEvent) -> None:
     if snapshots.is_complete(snapshot):
         _lose_devices(tx, host, host.device_digests.keys() - listed.keys(), host.seen_at)
     host.device_digests |= digests
+    is_all = snapshots.is_complete(snapshot)
+    availability.note_devices(host, snapshots.real_devices(snapshot), is_all=is_all)
+    _untag_the_dead(tx, host)
+
+
+def _untag_the_dead(tx: Transaction, host: Host) -> None:
+    working = {s for s, device in host.devices.items() if device.state in (AVAILABLE, ALLOCATED)}
+    tags.take_off(tx, host, host.controls.keys() - working)
 
 
 def _lose_devices(tx: Transaction, host: Host, serials: Iterable[str], now: Timestamp) -> None:
@@ -125,7 +145,9 @@ def _lose_devices(tx: Transaction, host: Host, serials: Iterable[str], now: Time
 
 def lose_host(tx: Transaction, host: Host, now: Timestamp) -> None:
     """Its attempts are left to their own timeouts."""
-    host.state, host.expires_at = HostState.GONE, None
+    host.state, host.expires_at, host.hold = HostState.GONE, None, None
+    availability.note_state(host, host.devices, GONE)
+    _untag_the_dead(tx, host)
     _lose_devices(tx, host, list(host.device_digests), now)
     tx.put(host)
 
@@ -135,7 +157,7 @@ def host(service: Service, hostname: str) -> HostView:
     if found is None:
         raise NotFoundError(f'There is no host "{hostname}".')
     devices = service.store.walk(devices_by_host, position(hostname))
-    return HostView(found, [DeviceView(each, found) for each in devices])
+    return HostView(found, [_view(service, each, found) for each in devices])
 
 
 def device(service: Service, serial: str, hostname: str | None = None) -> DeviceView:
@@ -145,6 +167,21 @@ def device(service: Service, serial: str, hostname: str | None = None) -> Device
         found = store.get_existing(Device, [device_key(hostname, serial)])
     else:
         found = store.first(devices_by_serial, position(serial), 1)
-    if not found or not (its_host := store.get(Host, host_key(found[0].hostname))):
-        raise NotFoundError(f'There is no device "{serial}".')
-    return DeviceView(found[0], its_host)
+    if found and (its_host := store.get(Host, host_key(found[0].hostname))):
+        return _view(service, found[0], its_host)
+    for its_host in store.first(hosts_by_serial, position(serial), 20):
+        if hostname in (
+            None,
+            its_host.hostname,
+        ):  # Offered in a lease call, but in no snapshot yet.
+            info = its_host.devices[serial]
+            offered = Device(hostname=its_host.hostname, info=info, updated_at=its_host.seen_at)
+            return _view(service, offered, its_host)
+    raise NotFoundError(f'There is no device "{serial}".')
+
+
+def _view(service: Service, device: Device, host: Host) -> DeviceView:
+    control = availability.control_of(host, device.info.device_serial)
+    if control.reservation and control.reservation.until <= service.clock():
+        control = msgspec.structs.replace(control, reservation=None)
+    return DeviceView(device, host, control)

@@ -7,23 +7,24 @@ because its reply or the outcome of its commit was lost, finds the attempts that
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import count, islice, takewhile
+from itertools import count
 from typing import NamedTuple
 
-from scheduler import fleet
-from scheduler.backlog import Backlog, TaskQueue
+from msgspec import structs
+
+from scheduler import census, fleet, healing, tags
+from scheduler.chooser import Choice, Chooser
 from scheduler.errors import UnavailableError
 from scheduler.events import timeout_seconds
 from scheduler.lifecycle import Lifecycle
 from scheduler.lookup import CommandView
 from scheduler.records.attempts import Attempt
-from scheduler.records.fleet import Host, Offer, host_key
+from scheduler.records.fleet import ALLOCATED, Host, Offer, host_key
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Task
-from scheduler.rules import turns
-from scheduler.rules.matching import Pool
+from scheduler.rules import availability, prospects, turns
 from scheduler.service import Service
 from scheduler.store import Ref, Transaction
 from scheduler.waiting import Poll
@@ -31,6 +32,7 @@ from scheduler.waiting import Poll
 _SEARCH_SECONDS = 5
 _CONNECTION_CHECK_SECONDS = 1
 _TASKS_PER_COMMIT = 50
+_MAX_ROUNDS = 40
 _ATTEMPT_IDS = uuid.UUID("0b6f5d0e-6f0c-4c59-9d0b-5a1f0c8e7d42")
 
 
@@ -42,11 +44,6 @@ class Lease(NamedTuple):
 class Reply(NamedTuple):
     leases: list[Lease]
     retry_after_seconds: float | None = None
-
-
-class _Choice(NamedTuple):
-    task: Task
-    serials: list[str]
 
 
 _Opened = tuple[Attempt, Command]
@@ -63,8 +60,10 @@ def lease(
     `readmit` raises if the caller has lost the right to lease while it waited.
     """
     with service.polls.hold(offer) as poll:
-        opened = _Call(service, offer).run(is_sign_of_life=True)
+        call = _Call(service, offer)
+        opened = call.run(is_sign_of_life=True)
         if opened is None and poll:
+            poll.is_picky = call.is_picky
             opened = _wait(service, poll, is_connected, readmit)
     leases = [
         Lease(attempt, CommandView(command, service.plans.get(command.request_id)))
@@ -84,25 +83,27 @@ def _wait(
         woken = poll.signal.wait(min(seconds_left, _CONNECTION_CHECK_SECONDS))
         if poll.ended or not is_connected():
             break
-        if woken:
+        if woken or poll.is_picky:  # Nothing wakes it when a reservation or a drain ends.
             readmit()
             service.polls.begin_scan(poll)
-            opened = _Call(service, poll.offer).run(is_sign_of_life=False)
-            service.polls.end_scan(poll, {attempt.task_key for attempt, _ in opened or ()})
+            call = _Call(service, poll.offer)
+            opened = call.run(is_sign_of_life=False)
+            leased = {attempt.task_key for attempt, _ in opened or ()}
+            service.polls.end_scan(poll, leased, is_picky=call.is_picky)
             if opened is not None:
                 return opened
     return None
 
 
 class _Call:
-    """One look at the queues on behalf of an offer."""
+    """One look at the queues for an offer, in as many rounds as races and size call for."""
 
     def __init__(self, service: Service, offer: Offer) -> None:
         self._service = service
         self._offer = offer
-        self._backlog = Backlog(service.store)
         self._opened: list[_Opened] = []
-        self._recent_users: list[str] = []
+        self._has_committed = False
+        self.is_picky = False
 
     def run(self, *, is_sign_of_life: bool) -> list[_Opened] | None:
         """The live attempts of this lease id, or None if it has never opened any."""
@@ -114,111 +115,107 @@ class _Call:
             host, first_attempt = service.store.fetch(
                 [(Host, host_key(offer.hostname)), (Attempt, self._attempt_id(0))]
             )
-            self._recent_users = host.recent_users if isinstance(host, Host) else []
-            repeated = first_attempt is not None or not self._take_all()
-        if is_sign_of_life and not self._opened:
-            service.transact(lambda tx: tx.put(self._seen_host(tx)))
+            if not isinstance(host, Host):
+                host = Host(hostname=offer.hostname, seen_at=service.clock())
+            try:
+                repeated = first_attempt is not None or not self._take_all(host)
+            except UnavailableError:
+                if not self._opened:
+                    raise
+                repeated = False  # What it did open is the host's now, so it must hear of it.
+        if is_sign_of_life and not self._has_committed:
+            service.transact(lambda tx: fleet.note_offer(service, tx, offer))
         return self._opened_earlier() if repeated else self._opened or None
 
-    def _take_all(self) -> bool:
+    def _take_all(self, host: Host) -> bool:
         """False if this lease id turns out to have been served already."""
-        give_up_at = self._service.clock() + _SEARCH_SECONDS
-        while choices := list(islice(self._choose(give_up_at), _TASKS_PER_COMMIT)):
-            try:
-                opened = self._service.transact(partial(self._take, choices))
-            except UnavailableError:
-                if self._opened:
-                    break  # Those are the host's now, so it must hear of them.
-                raise
-            if opened is None:
+        service, wanted = self._service, self._offer.num_tasks
+        give_up_at = service.clock() + _SEARCH_SECONDS
+        if prospects.stale_tags(host, self._offer, tags.reader(service.store), service.clock()):
+            host = service.transact(self._untag)
+        for _ in range(_MAX_ROUNDS):
+            room = _TASKS_PER_COMMIT if wanted is None else wanted - len(self._opened)
+            chooser = Chooser(service, self._offer, host, give_up_at)
+            choices = list(chooser.choices(min(room, _TASKS_PER_COMMIT)))
+            self.is_picky = chooser.is_picky
+            if not choices and (
+                chooser.prospects.hold == host.hold or not self._offer.device_infos
+            ):
+                break
+            taken = service.transact(partial(self._take, choices, chooser.prospects))
+            if taken is None:
                 return False
+            host, opened = taken
+            self._has_committed = True
             self._opened += opened
             if len(opened) == len(choices) < _TASKS_PER_COMMIT:
                 break
+            self._offer = _with_allocated(self._offer, opened)
         return True
 
-    def _choose(self, give_up_at: float) -> Iterator[_Choice]:
-        """Tasks for the devices that are left, best first."""
-        offer, clock = self._offer, self._service.clock
-        pool = Pool(offer)
-        pool.take(serial for attempt, _ in self._opened for serial in attempt.device_serials)
-        room = len(pool.devices)
-        if offer.num_tasks is not None:
-            room = min(room, offer.num_tasks - len(self._opened))
-        for cluster in offer.clusters:
-            if not (room and pool and clock() < give_up_at):
-                return
-            in_time = takewhile(lambda _: clock() < give_up_at, self._backlog.queues(cluster, pool))
-            queues = [queue for queue in in_time if pool.match(queue.requirements)]
-            while room and pool and (choice := self._best(queues, pool, room)):
-                room -= 1
-                pool.take(choice.serials)
-                self._backlog.pass_over(choice.task)
-                self._recent_users = turns.after_serving(choice.task.user, self._recent_users)
-                yield choice
+    def _untag(self, tx: Transaction) -> Host:
+        host = fleet.note_offer(self._service, tx, self._offer)
+        stale = prospects.stale_tags(host, self._offer, tags.reader(tx), self._service.clock())
+        tags.take_off(tx, host, stale)
+        return host
 
-    def _best(self, queues: list[TaskQueue], pool: Pool, room: int) -> _Choice | None:
-        """Drops from `queues` those that have become empty or no longer fit."""
-        recent = self._recent_users
-        heads = [(task, queue) for queue in queues if (task := queue.head(recent, room))]
-        heads.sort(key=lambda h: (-h[0].priority, turns.rank(h[0].user, recent), h[0].age))
-        for place, (task, _) in enumerate(heads):
-            if serials := pool.match(task.requirements):
-                queues[:] = [queue for _, queue in heads[place:]]
-                return _Choice(task, serials)
-        return None
-
-    def _take(self, choices: list[_Choice], tx: Transaction) -> list[_Opened] | None:
+    def _take(
+        self, choices: list[Choice], scanned: prospects.Prospects, tx: Transaction
+    ) -> tuple[Host, list[_Opened]] | None:
         next_id = self._attempt_id(len(self._opened))
         refs: list[Ref] = [(Attempt, next_id), (Host, host_key(self._offer.hostname))]
         for each, _ in choices:
             refs += [(Task, each.key), (Command, each.command_key), (Request, str(each.request_id))]
-        tx.prefetch(refs)
+        tx.prefetch(refs + census.blocklist_refs(scanned.host))
         if tx.get(Attempt, next_id):
             return None
 
-        host = self._seen_host(tx)
+        host = fleet.note_offer(self._service, tx, self._offer)
         opened: list[_Opened] = []
-        for chosen, serials in choices:
-            task = tx.get(Task, chosen.key)
-            if task is None or task.attempt_id is not None:
-                continue
-            command = tx.require(Command, task.command_key)
-            with Lifecycle(self._service, tx, task.request_id) as lifecycle:
-                if lifecycle.is_open(command):
-                    task.attempt_id = self._attempt_id(len(self._opened) + len(opened))
-                    tx.put(task)
-                    command.attempt_count += 1
-                    attempt = self._attempt(task.attempt_id, task, command, serials, lifecycle.now)
-                    lifecycle.change_attempt(None, attempt)
-                    opened.append((attempt, command))
-                    host.recent_users = turns.after_serving(task.user, host.recent_users)
-        tx.put(host)
-        return opened
+        unchanged = (host.drain, host.controls) == (scanned.host.drain, scanned.host.controls)
+        if unchanged and not (choices and census.is_blocked(tx, host)):
+            for choice in choices:
+                attempt_id = self._attempt_id(len(self._opened) + len(opened))
+                if result := self._open(tx, host, choice, attempt_id):
+                    opened.append(result)
+            _store_hold(tx, host, scanned)
+        return host, opened
 
-    def _attempt(
-        self, attempt_id: str, task: Task, command: Command, serials: list[str], now: float
-    ) -> Attempt:
-        attempt = Attempt(
-            id=attempt_id,
-            request_id=task.request_id,
-            command_id=task.command_id,
-            task_number=task.number,
-            number=command.attempt_count,
-            run_index=task.run_index,
-            attempt_index=task.attempt_index,
-            hostname=self._offer.hostname,
-            device_serials=serials,
-            token_id=self._offer.token_id,
-            on_worker=self._offer.from_worker,
-            created_at=now,
-            updated_at=now,
-        )
-        attempt.expires_at = now + timeout_seconds(self._service.settings, attempt)
-        return attempt
-
-    def _seen_host(self, tx: Transaction) -> Host:
-        return fleet.seen(self._service, tx, self._offer.hostname, self._offer.from_worker)
+    def _open(self, tx: Transaction, host: Host, choice: Choice, attempt_id: str) -> _Opened | None:
+        """None if the task has been taken, moved or canceled since it was chosen."""
+        service, serials = self._service, choice.serials
+        task = tx.get(Task, choice.task.key)
+        if task is None or task.attempt_id or task.requirements != choice.task.requirements:
+            return None
+        command = tx.require(Command, task.command_key)
+        with Lifecycle(service, tx, task.request_id) as lifecycle:
+            now = lifecycle.now
+            if not lifecycle.is_open(command) or not tags.claim(tx, host, task, serials, now):
+                return None
+            task.attempt_id, task.held_by, task.avoid = attempt_id, None, None
+            tx.put(task)
+            command.attempt_count += 1
+            attempt = Attempt(
+                id=attempt_id,
+                request_id=task.request_id,
+                command_id=task.command_id,
+                task_number=task.number,
+                number=command.attempt_count,
+                run_index=task.run_index,
+                attempt_index=task.attempt_index,
+                hostname=host.hostname,
+                device_serials=serials,
+                token_id=self._offer.token_id,
+                on_worker=self._offer.from_worker,
+                is_trial=healing.begin_trials(service, host, serials, now),
+                created_at=now,
+                updated_at=now,
+            )
+            attempt.expires_at = now + timeout_seconds(service.settings, attempt)
+            lifecycle.change_attempt(None, attempt)
+        host.recent_users = turns.after_serving(task.user, host.recent_users)
+        availability.note_state(host, serials, ALLOCATED)
+        return attempt, command
 
     def _attempt_id(self, ordinal: int) -> str:
         name = repr((self._offer.token_id, self._offer.hostname, self._offer.lease_id, ordinal))
@@ -235,3 +232,27 @@ class _Call:
         live = [attempt for attempt in attempts if not attempt.state.final]
         commands = store.get_existing(Command, [attempt.command_key for attempt in live])
         return [pair for pair in zip(live, commands, strict=True) if not pair[1].state.final]
+
+
+def _with_allocated(offer: Offer, opened: list[_Opened]) -> Offer:
+    taken = {serial for attempt, _ in opened for serial in attempt.device_serials}
+    devices = [
+        structs.replace(device, state=ALLOCATED) if device.device_serial in taken else device
+        for device in offer.device_infos
+    ]
+    return structs.replace(offer, device_infos=devices)
+
+
+def _store_hold(tx: Transaction, host: Host, chosen: prospects.Prospects) -> None:
+    """Records the host's hold on both the host and the task, or on neither."""
+    if host.hold and (old := tx.get(Task, host.hold.task_key)) and old.held_by == host.hostname:
+        if chosen.held_for and chosen.held_for.key == old.key:
+            host.hold = chosen.hold
+            return
+        old.held_by = None
+        tx.put(old)
+    host.hold = None
+    task = tx.get(Task, chosen.held_for.key) if chosen.held_for else None
+    if task and chosen.held_for and not task.attempt_id and task.held_by == chosen.held_for.held_by:
+        host.hold, task.held_by = chosen.hold, host.hostname
+        tx.put(task)

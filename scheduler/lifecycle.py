@@ -8,17 +8,20 @@ Every use case that changes any of the three goes through here, which is what ke
 - A final command, and the state and verdict of a final request, never change.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import msgspec
 
-from scheduler import outbox
+from scheduler import healing, outbox, tags
 from scheduler.records.attempts import Attempt
 from scheduler.records.enums import State, Verdict
+from scheduler.records.placements import Placement
 from scheduler.records.requests import Cancellation, Command, Request, command_key
 from scheduler.records.system import REQUEST_SYNC_QUEUE
 from scheduler.records.tasks import Task, leasable_tasks, task_key
 from scheduler.rules import commands, requests
+from scheduler.rules.expansion import Plan
 from scheduler.service import Service
 from scheduler.store import Transaction
 
@@ -50,10 +53,10 @@ class Lifecycle:
     def request(self) -> Request:
         return self._tx.require(Request, str(self._request_id))
 
-    def expand(self) -> None:
-        for command in self._service.plans.get(self._request_id, self._tx).commands(
-            self._request_id, self.now
-        ):
+    def expand(self, plan: Plan, placements: Iterable[Placement | None]) -> None:
+        created = plan.commands(self._request_id, self.now)
+        for command, placement in zip(created, placements, strict=True):
+            command.placement = placement
             self._tx.put(command)
         self.request.commands_by_state = {State.UNKNOWN: self.request.command_count}
         self._request_changed = True
@@ -93,11 +96,7 @@ class Lifecycle:
         known_to_request = _of_concern_to_request(command)
         commands.count_attempt(command, before, after)
         if after.state.final:
-            task = tx.require(Task, after.task_key)
-            if commands.move_on(command, task, after):
-                tx.put(task)
-            else:
-                tx.delete(Task, task.key)
+            self._end_attempt(command, tx.require(Task, after.task_key), after)
         outcome = commands.outcome(command)
         if (
             outcome.state is not command.state
@@ -107,6 +106,23 @@ class Lifecycle:
         else:
             self._store_command(command)
 
+    def _end_attempt(self, command: Command, task: Task, attempt: Attempt) -> None:
+        if attempt.state is State.ERROR:
+            healing.after_error(self._service, command, task, attempt, self.now)
+        elif attempt.state is State.COMPLETED:
+            healing.after_completion(self._service, self._tx, command, attempt, self.now)
+        if commands.move_on(command, task, attempt):
+            self._tx.put(task)
+        else:
+            self._tx.delete(Task, task.key)
+            if task.requirements.affinity_tag:
+                self._count_tagged_slots(command, -task.requirements.slot_count)
+
+    def _count_tagged_slots(self, command: Command, change: int) -> None:
+        if change and self.request.affinity_tag:
+            command.tagged_slots += change
+            tags.count(self._tx, self.request.affinity_tag, need=change)
+
     def _move(self, command: Command, outcome: commands.Outcome) -> None:
         """Gives a command that is not final a new state, and tells its request."""
         before = command.state
@@ -115,6 +131,7 @@ class Lifecycle:
             command.verdict = commands.verdict(command)
             command.finish_number = self.request.finished_count + 1
             command.ended_at = max(self.now, command.ended_at or 0, command.started_at or 0)
+            self._count_tagged_slots(command, -command.tagged_slots)
             if before is not State.UNKNOWN:
                 for number in range(commands.task_count(command)):
                     self._tx.delete(Task, task_key(command.request_id, command.id, number))
@@ -169,9 +186,7 @@ class Lifecycle:
     def _release(self, command: Command) -> int:
         """Creates the command's tasks, and returns about how many bytes they add to the commit."""
         request = self.request
-        requirements = self._service.plans.get(request.id, self._tx).requirements(
-            command.info_index
-        )
+        requirements = self._service.plans.get(request.id, self._tx).task_requirements(command)
         command.runs_started = commands.task_count(command)
         for number in range(command.runs_started):
             task = Task(
@@ -185,6 +200,7 @@ class Lifecycle:
                 queued_at=self.now,
             )
             self._tx.put(task)
+        self._count_tagged_slots(command, command.runs_started * requirements.slot_count)
         self._move(command, commands.Outcome(State.QUEUED))
         return command.runs_started * len(msgspec.json.encode([task, leasable_tasks.entries(task)]))
 

@@ -5,6 +5,7 @@ from scheduler.errors import ForbiddenError
 from scheduler.records.access import Caller, Role
 from scheduler.records.attempts import attempts_by_command, live_attempts_by_holder
 from scheduler.records.base import position
+from scheduler.records.fleet import Host, Offer, host_key
 from scheduler.rules import access
 from scheduler.service import Service
 
@@ -43,3 +44,12 @@ def sees_values(service: Service, caller: Caller, request_id: int) -> bool:
         require_live_attempt(service, caller, request_id)
         return True
     return access.owns(caller, service.plans.get(request_id).submission.user)
+
+
+def require_may_offer(service: Service, caller: Caller, offer: Offer) -> None:
+    """A token held to some clusters may not take over the name of a host in another."""
+    clusters = offer.clusters
+    if caller.clusters and caller.hostname is None:
+        known = service.store.get(Host, host_key(offer.hostname))
+        clusters += [known.cluster] if known and known.cluster else []
+    access.require_speaks_for(caller, offer.hostname, clusters)

@@ -25,6 +25,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     confirm_timeout_seconds: Seconds = 5
     heartbeat_seconds: Seconds = 2
     sweep_seconds: Seconds = 1
+    hold_after_seconds: Annotated[float, Meta(ge=0, le=365 * 24 * 3600)] = 60
+    avoid_seconds: Seconds = 30
+    trial_after_seconds: Seconds = 3600
+    placement_check_seconds: Seconds = 5
     max_waiters: Annotated[int, Meta(ge=0, le=10_000)] = 256
     retry_after_seconds: Seconds = 2
 

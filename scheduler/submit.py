@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from scheduler import outbox
+from scheduler import outbox, sticky
 from scheduler.errors import ConflictError, InvalidError, NotFoundError
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.base import digest
@@ -27,7 +27,7 @@ def submit(
 ) -> int:
     """Returns the id of the request, which is the earlier one if its owner has used the key."""
     plan = Plan(submission)
-    plan.check(service.settings)
+    _check(service, plan)
     now = service.clock()
     request = Request(
         id=service.store.allocate_id(),
@@ -37,6 +37,7 @@ def submit(
         type=submission.type,
         priority=submission.priority,
         max_concurrent_tasks=submission.max_concurrent_tasks or 0,
+        affinity_tag=submission.affinity_tag or None,
         command_count=plan.command_count,
         created_at=now,
         updated_at=now,
@@ -72,6 +73,11 @@ def submit(
     return service.transact(store)
 
 
+def _check(service: Service, plan: Plan) -> sticky.Survey:
+    plan.check(service.settings)
+    return sticky.survey(service.store, plan)
+
+
 def expand(service: Service, request_id: int) -> None:
     """Creates all of a request's commands or none, once, and releases the first of them.
 
@@ -87,14 +93,13 @@ def expand(service: Service, request_id: int) -> None:
             if request.expanded or request.state.final:
                 lifecycle.resume()
                 return
+            plan = service.plans.get(request_id, tx)
             try:
-                service.plans.get(request_id, tx).check(
-                    service.settings
-                )  # Limits may have changed.
+                survey = _check(service, plan)  # The limits, or the fleet, may have changed.
             except InvalidError as error:
                 lifecycle.cancel(Cancellation(CancelReason.INVALID_REQUEST, str(error)))
             else:
-                lifecycle.expand()
+                lifecycle.expand(plan, sticky.place(service, tx, request_id, plan, survey))
 
     service.transact(body)
 

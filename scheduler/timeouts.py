@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from scheduler import events, fleet
+from scheduler import events, fleet, sticky
 from scheduler.errors import UnavailableError
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.attempts import Attempt, attempts_by_deadline
@@ -47,6 +47,7 @@ def sweep(service: Service) -> None:
         more |= run.expire(commands_by_deadline, run.expire_command)
         more |= run.expire(hosts_by_deadline, run.expire_host)
         more &= service.clock() < run.now + service.settings.sweep_seconds
+    sticky.sweep(service)
 
 
 def _note_run(service: Service, tx: Transaction) -> Sweep:

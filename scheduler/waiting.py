@@ -25,14 +25,18 @@ class Poll:
         """The devices for which no task has woken it yet."""
         self.woken_for: list[Task] = []
         self.scanning_for: list[Task] = []
+        self.is_picky = False
+        """It may turn a task down, so waking it is no reason to leave others asleep."""
 
     def claim(self, task: Task) -> bool:
         serials = self.unclaimed.match(task.requirements)
         if serials is None or len(self.woken_for) == self.offer.num_tasks:
             return False
+        self.signal.set()
+        if self.is_picky:
+            return False
         self.unclaimed.take(serials)
         self.woken_for.append(task)
-        self.signal.set()
         return True
 
     def end(self) -> None:
@@ -74,10 +78,12 @@ class Polls:
                 poll.unclaimed = Pool(poll.offer)
             poll.scanning_for, poll.woken_for = poll.woken_for, []
 
-    def end_scan(self, poll: Poll, leased_task_keys: set[str]) -> None:
-        """A scan that found nothing shows that the tasks which prompted it have gone."""
+    def end_scan(self, poll: Poll, leased_task_keys: set[str], *, is_picky: bool) -> None:
+        """Passes on the tasks that prompted the scan, unless it showed that they have gone."""
         left = [task for task in poll.scanning_for if task.key not in leased_task_keys]
-        poll.scanning_for = left if leased_task_keys else []
+        poll.is_picky, poll.scanning_for = is_picky, left if leased_task_keys else []
+        if is_picky and not leased_task_keys:
+            self.wake_for(left)
 
     def wake_for(self, tasks: Iterable[Task]) -> None:
         queues: dict[Requirements, deque[Task]] = defaultdict(deque)

@@ -1,6 +1,6 @@
 """The routes. Importing a module here is what declares its routes."""
 
-from handlers.api import admin, cron, fleet, hosts, logs, queues, requests
+from handlers.api import admin, controls, cron, fleet, hosts, logs, queues, requests
 from handlers.routing import ROUTES
 
-__all__ = ["ROUTES", "admin", "cron", "fleet", "hosts", "logs", "queues", "requests"]
+__all__ = ["ROUTES", "admin", "controls", "cron", "fleet", "hosts", "logs", "queues", "requests"]

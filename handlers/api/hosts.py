@@ -30,7 +30,7 @@ def lease_tasks(call: Call, lease_id: str = "", **message: Any) -> dict[str, Any
     """Lease tasks for a host's free devices."""
     ours = {"lease_id": lease_id or str(uuid.uuid4()), "token_id": call.caller.token_id}
     offer = msgspec.convert(message | ours, Offer)
-    access.require_speaks_for(call.caller, offer.hostname, offer.clusters)
+    permissions.require_may_offer(call.service, call.caller, offer)
     reply = lease.lease(call.service, offer, call.is_connected, call.readmit)
     return {
         "tasks": reply.leases,

@@ -6,7 +6,7 @@ from marshmallow.fields import Integer
 
 from handlers.schemas.base import Schema
 from handlers.schemas.fields import Flag, Int64, List, Nested, Text, Time
-from handlers.schemas.requests import MAX_PAGE_SIZE, placement
+from handlers.schemas.requests import MAX_PAGE_SIZE, demands
 from handlers.schemas.submissions import TestBenchSchema
 from scheduler.backlog import COUNT_CAP, QueueSummary
 
@@ -29,6 +29,7 @@ class QueueSchema(Schema):
     test_bench = Nested(TestBenchSchema)
     allow_partial_device_match = Flag()
     features = List(Text())
+    affinity_tag = Text()
     task_count = Int64(required=True)
     task_count_capped = Flag()
     top_priority = Int64()
@@ -37,8 +38,9 @@ class QueueSchema(Schema):
 
     def flatten(self, queue: QueueSummary) -> dict[str, Any]:
         head = queue.head
-        return placement(head.requirements) | {
+        return demands(head.requirements) | {
             "features": head.requirements.features,
+            "affinity_tag": head.requirements.affinity_tag,
             "task_count": queue.task_count,
             "task_count_capped": queue.task_count == COUNT_CAP,
             "top_priority": head.priority,

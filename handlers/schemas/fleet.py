@@ -6,7 +6,7 @@ from marshmallow import post_load
 from msgspec.structs import asdict
 
 from handlers.schemas.base import Schema
-from handlers.schemas.fields import Choice, List, Name, Remark, Remarks, Seconds, Text, Time
+from handlers.schemas.fields import Choice, List, Name, Nested, Remark, Remarks, Seconds, Text, Time
 from handlers.schemas.submissions import PairSchema
 from scheduler.fleet import DeviceView, HostView
 from scheduler.records.enums import DeviceType, HostState
@@ -88,15 +88,40 @@ class _PlaceSchema(Schema):
     timestamp = Time()
 
 
+class DrainSchema(Schema):
+    user = Text()
+    note = Text()
+    start_time = Time(attribute="since")
+
+
+class ReservationSchema(DrainSchema):
+    end_time = Time(attribute="until")
+
+
+class QuarantineSchema(Schema):
+    reason = Text(required=True)
+    user = Text()
+    start_time = Time(attribute="since")
+    trial_time = Time(attribute="trial_at")
+
+
+class HoldSchema(Schema):
+    task_id = Text(attribute="task_key", required=True)
+    device_serials = List(Text(), attribute="serials")
+
+
 class DeviceSchema(DeviceInfoSchema, _PlaceSchema):
     device_type = Choice(DeviceType)
+    affinity_tag = Text(attribute="tag")
+    quarantine = Nested(QuarantineSchema)
+    reservation = Nested(ReservationSchema)
 
     def flatten(self, view: DeviceView) -> dict[str, Any]:
-        device, host = view
+        device, host, control = view
         # An unchanged device is not written again; its host's snapshot vouches for it.
         seen_at = device.updated_at if device.info.state == GONE else host.last_event_time
         derived = {"device_type": device_type(device.info.device_serial), "timestamp": seen_at}
-        return asdict(host) | asdict(device.info) | derived
+        return asdict(host) | asdict(control) | asdict(device.info) | derived
 
 
 class HostSchema(_PlaceSchema):
@@ -105,6 +130,8 @@ class HostSchema(_PlaceSchema):
     test_harness_version = Text()
     extra_info = List(PairSchema)
     device_infos = List(DeviceSchema)
+    drain = Nested(DrainSchema)
+    hold = Nested(HoldSchema)
 
     def flatten(self, view: HostView) -> dict[str, Any]:
         host = view.host

@@ -17,6 +17,7 @@ from scheduler.records.enums import (
     State,
     Verdict,
 )
+from scheduler.records.placements import PlacementReason
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Requirements
 from scheduler.rules import access, command_lines
@@ -146,7 +147,7 @@ class AttemptsSchema(Schema):
     command_attempts = List(AttemptSchema)
 
 
-def placement(requirements: Requirements) -> dict[str, Any]:
+def demands(requirements: Requirements) -> dict[str, Any]:
     """Requirements in the protocol's words, however they were written."""
     groups = [
         {"run_targets": [{"name": s.run_target, "device_attributes": s.conditions} for s in group]}
@@ -171,6 +172,12 @@ def shard(view: CommandView) -> dict[str, Any]:
     }
 
 
+class PlacementSchema(Schema):
+    device_serial = Text(attribute="serial", required=True)
+    reason = Choice(PlacementReason, required=True)
+    moved_from = Text()
+
+
 class CommandSchema(_OutcomeSchema):
     request_id = Id(required=True)
     command_line = Text(required=True)
@@ -185,9 +192,10 @@ class CommandSchema(_OutcomeSchema):
     affinity_tag = Text()
     error_reason = Choice(ErrorReason)
     attempt_count = Int64()
+    placement = Nested(PlacementSchema)
 
     def flatten(self, view: CommandView) -> dict[str, Any]:
-        values = _outcome(view.command) | placement(view.requirements) | shard(view)
+        values = _outcome(view.command) | demands(view.requirements) | shard(view)
         if not view.info.argv:
             del values["argv"]
         return values | {"name": view.info.name, "affinity_tag": view.plan.submission.affinity_tag}
@@ -256,7 +264,7 @@ class RequestSchema(_SummarySchema):
 
 def _command_infos(plan: Plan) -> list[dict[str, Any]]:
     return [
-        asdict(info) | placement(plan.requirements(place))
+        asdict(info) | demands(plan.requirements(place))
         for place, info in enumerate(plan.submission.command_infos)
     ]
 

@@ -111,6 +111,9 @@ class CommandInfoSchema(Schema):
     allow_partial_device_match = Flag()
     test_bench = Nested(TestBenchSchema)
     test_bench_attributes = List(Text(), _MAX_CONDITIONS)
+    shard_affinity_key = Name()
+    shard_affinity_strict = Flag()
+    pinned_serials = List(Name())
 
 
 class _OptionsSchema(TestResourcesSchema):

@@ -8,6 +8,26 @@
 Importing any module here imports them all, so no record is ever stored without its indexes.
 """
 
-from scheduler.records import access, attempts, fleet, requests, submission, system, tasks
+from scheduler.records import (
+    access,
+    attempts,
+    controls,
+    fleet,
+    placements,
+    requests,
+    submission,
+    system,
+    tasks,
+)
 
-__all__ = ["access", "attempts", "fleet", "requests", "submission", "system", "tasks"]
+__all__ = [
+    "access",
+    "attempts",
+    "controls",
+    "fleet",
+    "placements",
+    "requests",
+    "submission",
+    "system",
+    "tasks",
+]

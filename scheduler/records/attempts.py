@@ -84,6 +84,8 @@ class Attempt(Record, kw_only=True):
     """Of the token that leased it."""
     on_worker: bool = False
     """Held by a Shardyard worker, not by a Tradefed host."""
+    is_trial: bool = False
+    """If it completes, its devices leave quarantine."""
 
     state: State = State.UNKNOWN
     report: Report = Report()

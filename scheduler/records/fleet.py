@@ -1,6 +1,7 @@
 """Hosts and their devices."""
 
 from collections.abc import Iterator
+from itertools import islice, product
 
 from scheduler.records.base import (
     Record,
@@ -13,12 +14,14 @@ from scheduler.records.base import (
     part,
     position,
 )
+from scheduler.records.controls import Control, Drain, Hold
 from scheduler.records.enums import HostState
 from scheduler.records.submission import Pair
 
 AVAILABLE = "Available"
 ALLOCATED = "Allocated"
 GONE = "Gone"
+_MAX_POSITIONS = 1000
 
 
 class DeviceInfo(Value, kw_only=True):
@@ -94,15 +97,32 @@ class Host(Record, kw_only=True):
     test_harness: str | None = None
     test_harness_version: str | None = None
     extra_info: dict[str, str] = {}
+    hidden: bool = False
+
+    features: list[str] = []
+    devices: dict[str, DeviceInfo] = {}
+    """By full serial, its latest word on each device, in a lease call or a snapshot."""
+    controls: dict[str, Control] = {}
+    """By full serial, for the devices that have any."""
+    drain: Drain | None = None
+    hold: Hold | None = None
 
     device_digests: dict[str, str] = {}
-    """By serial, what it last said of each device that is not gone, to find what has changed."""
+    """By serial, what its last snapshot said of each device, to find what has changed."""
     recent_users: list[str] = []
     """Whose tasks it leased lately, the latest last."""
     last_event_time: float = 0
+    asked_at: Timestamp = 0
+    """When it last asked for work."""
     seen_at: Timestamp
     expires_at: Timestamp | None = None
-    """Set exactly while it is not gone."""
+    """When it will have been silent for too long."""
+
+    @property
+    def clusters(self) -> list[str]:
+        """Those that it serves. A hidden host has left them all."""
+        names = [self.cluster, *self.next_cluster_ids]
+        return [] if self.hidden else [name for name in dict.fromkeys(names) if name]
 
     @property
     def key(self) -> str:
@@ -112,6 +132,23 @@ class Host(Record, kw_only=True):
 @index(Host)
 def hosts_by_deadline(host: Host) -> list[str]:
     return due(host.expires_at)
+
+
+@index(Host)
+def hosts_by_cluster(host: Host) -> Iterator[str]:
+    return map(position, host.clusters)
+
+
+@index(Host)
+def hosts_by_run_target(host: Host) -> Iterator[str]:
+    run_targets = {device.run_target for device in host.devices.values() if device.run_target}
+    pairs = product(host.clusters, sorted(run_targets))
+    return (position(*pair) for pair in islice(pairs, _MAX_POSITIONS))
+
+
+@index(Host)
+def hosts_by_serial(host: Host) -> Iterator[str]:
+    return map(position, host.devices)
 
 
 def device_key(hostname: str, serial: str) -> str:

@@ -19,6 +19,7 @@ from scheduler.records.base import (
     position,
 )
 from scheduler.records.enums import CancelReason, ErrorReason, RequestType, State, Verdict
+from scheduler.records.placements import Placement
 from scheduler.records.submission import Context
 
 
@@ -54,6 +55,7 @@ class Request(Record, kw_only=True):
     type: RequestType = RequestType.UNMANAGED
     priority: int = 0
     max_concurrent_tasks: int = 0
+    affinity_tag: str | None = None
     command_count: int
 
     state: State = State.UNKNOWN
@@ -125,6 +127,7 @@ class Command(Record, kw_only=True):
     run_count: int = 1
     retries_left: int = 0
     queue_timeout_seconds: int
+    placement: Placement | None = None
 
     state: State = State.UNKNOWN
     verdict: Verdict | None = None
@@ -145,6 +148,10 @@ class Command(Record, kw_only=True):
     attempts_by_state: dict[State, int] = {}
     """Leaves out leases that were taken back, which spend no budget."""
     attempts_with_lost_device: int = 0
+    suspects: dict[str, list[str]] = {}
+    """By host, the devices on which it has errored since it last completed."""
+    tagged_slots: int = 0
+    """What its tasks add to the need of its affinity tag."""
 
     created_at: Timestamp
     updated_at: Timestamp

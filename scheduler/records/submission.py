@@ -99,6 +99,13 @@ class CommandInfo(Value, kw_only=True):
     allow_partial_device_match: bool = False
     test_bench: Bench | None = None
     test_bench_attributes: list[str] = []
+    shard_affinity_key: str | None = None
+    shard_affinity_strict: bool = False
+    pinned_serials: list[str] = []
+
+    @property
+    def is_sticky(self) -> bool:
+        return bool(self.shard_affinity_key) and not self.pinned_serials
 
 
 class Submission(Value, kw_only=True):

@@ -19,6 +19,7 @@ from msgspec import Struct
 from scheduler.records.base import (
     Record,
     Timestamp,
+    Value,
     descending,
     digest,
     index,
@@ -65,6 +66,11 @@ class Requirements(Struct, frozen=True, omit_defaults=True):
     groups: tuple[tuple[Slot, ...], ...]
     allow_partial: bool = False
     features: tuple[str, ...] = ()
+    affinity_tag: str | None = None
+
+    @property
+    def slot_count(self) -> int:
+        return sum(map(len, self.groups))
 
     @property
     def run_target(self) -> str:
@@ -101,6 +107,14 @@ def task_key(request_id: int, command_id: int, number: int) -> str:
     return f"{request_id}-{command_id}-{number}"
 
 
+class Avoid(Value, kw_only=True):
+    """The devices on which a task has just errored."""
+
+    hostname: str
+    serials: list[str]
+    until: Timestamp
+
+
 class Task(Record, kw_only=True):
     """A command's place in a queue. It carries one run at a time, through all of its attempts."""
 
@@ -116,6 +130,9 @@ class Task(Record, kw_only=True):
     attempt_index: int = 0
     failed_counts: Counts | None = None
     """Of this run's last completion, which failed and is being retried."""
+    avoid: Avoid | None = None
+    held_by: str | None = None
+    """The host that is gathering devices for it."""
     attempt_id: str | None = None
     """Its holder. Without one it is leasable."""
 

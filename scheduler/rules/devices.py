@@ -39,6 +39,13 @@ def device_type(serial: str) -> DeviceType:
     return DeviceType.PHYSICAL
 
 
+def full_serial(hostname: str, serial: str) -> str:
+    """A virtual device's serial is unique only on its host, so it goes by both."""
+    if ":" in serial or device_type(serial) is DeviceType.PHYSICAL:
+        return serial
+    return f"{hostname}:{serial}"
+
+
 def attributes(device: DeviceInfo, hostname: str) -> dict[str, str]:
     """All that a condition can name: the device's properties and its `extra_info`."""
     found = {pair.key: pair.value for pair in device.extra_info}

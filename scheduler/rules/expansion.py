@@ -7,13 +7,14 @@ from scheduler.errors import InvalidError, TooLargeError
 from scheduler.records.base import Timestamp
 from scheduler.records.enums import RequestType
 from scheduler.records.requests import Command
-from scheduler.records.submission import Environment, Submission
+from scheduler.records.submission import CommandInfo, Environment, Submission
 from scheduler.records.tasks import Requirements
 from scheduler.rules import command_lines, matching, requirements
 
 MAX_RUN_COUNT = 10_000
 MAX_PRIORITY = 1000
 DEFAULT_QUEUE_TIMEOUT_SECONDS = 7200
+_MAX_STICKY_INFOS = 20  # Each means a survey of the fleet.
 _VIRTUAL_RUN_TARGETS = ("RemoteAvdIDevice", "TcpDevice")
 
 
@@ -48,6 +49,12 @@ class Plan:
 
     def requirements(self, info_index: int) -> Requirements:
         return self._parse(info_index).requirements
+
+    def task_requirements(self, command: Command) -> Requirements:
+        wanted = self.requirements(command.info_index)
+        return (
+            requirements.pinned(wanted, command.placement.serial) if command.placement else wanted
+        )
 
     def words(self, command: Command) -> list[str]:
         info = self.submission.command_infos[command.info_index]
@@ -90,6 +97,9 @@ class Plan:
         if len(submission.command_infos) > limits.max_commands:
             raise _too_many(len(submission.command_infos), limits)
 
+        if sum(info.is_sticky for info in submission.command_infos) > _MAX_STICKY_INFOS:
+            raise InvalidError(f"command_infos may have {_MAX_STICKY_INFOS} shard_affinity_keys.")
+
         expanded_bytes = 0
         for info_index, info in enumerate(submission.command_infos):
             try:
@@ -127,6 +137,7 @@ class Plan:
             most = limits.max_virtual_device_shards
         if not 1 <= info.shard_count <= most:
             raise InvalidError(f"shard_count is {info.shard_count}; {limiter} allows 1 to {most}.")
+        _check_placement(info, wanted)
 
     def _parse(self, info_index: int) -> _Parsed:
         if info_index not in self._parsed:
@@ -141,7 +152,10 @@ class Plan:
             features = [matching.ARGV] if info.argv else []
             if (managed or info.argv) and self._uses_managed_features():
                 features.append(matching.MANAGED)
-            self._parsed[info_index] = _Parsed(requirements.parse(info, tuple(features)), line)
+            self._parsed[info_index] = _Parsed(
+                requirements.parse(info, tuple(features), self.submission.affinity_tag or None),
+                line,
+            )
         return self._parsed[info_index]
 
     def _uses_managed_features(self) -> bool:
@@ -151,6 +165,22 @@ class Plan:
             or environment.setup_scripts
             or environment.output_file_patterns
         )
+
+
+def _check_placement(info: CommandInfo, wanted: Requirements) -> None:
+    field = "pinned_serials" if info.pinned_serials else "shard_affinity_key"
+    if (info.pinned_serials or info.is_sticky) and wanted.slot_count > 1:
+        raise InvalidError(f"{field} is for commands of one device, not {wanted.slot_count}.")
+    if info.shard_affinity_strict and not info.shard_affinity_key:
+        raise InvalidError("shard_affinity_strict needs a shard_affinity_key.")
+    if info.pinned_serials:
+        if len(info.pinned_serials) != info.shard_count:
+            raise InvalidError(
+                f"pinned_serials has {len(info.pinned_serials)} serial(s) for {info.shard_count} "
+                "shard(s); give one for each."
+            )
+        if not all(info.pinned_serials) or len(set(info.pinned_serials)) < info.shard_count:
+            raise InvalidError("pinned_serials has a blank or repeated serial.")
 
 
 def _too_many(count: int, limits: Limits) -> InvalidError:

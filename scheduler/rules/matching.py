@@ -5,9 +5,9 @@ groups, both by augmenting paths. So if an assignment exists it is found, whatev
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterable, Sequence
+from copy import copy
+from functools import cache, cached_property
 
 from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, Offer
 from scheduler.records.tasks import Requirements, Slot
@@ -20,10 +20,16 @@ MANAGED = "managed"
 _TRADEFED_FEATURES = frozenset({MANAGED})
 
 
-class FreeDevice(NamedTuple):
-    serial: str
-    run_target: str
-    attributes: dict[str, str]
+class FreeDevice:
+    def __init__(self, info: DeviceInfo, hostname: str) -> None:
+        self.info = info
+        self.serial = info.device_serial
+        self.run_target = info.run_target or ""
+        self._hostname = hostname
+
+    @cached_property
+    def attributes(self) -> dict[str, str]:
+        return devices.attributes(self.info, self._hostname)
 
     def fills(self, slot: Slot) -> bool:
         return self.run_target == slot.run_target and all(
@@ -34,12 +40,13 @@ class FreeDevice(NamedTuple):
 class Pool:
     """The device groups that a host has free, which shrinks as tasks take them."""
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, counting: Container[str | None] | None = (AVAILABLE,)) -> None:
+        """`counting` says which states count as free; None, that all do."""
         self._features = frozenset(offer.features) or _TRADEFED_FEATURES
         self._groups = [
             free
             for members in _grouped(offer.device_infos)
-            if (free := _free_devices(members, offer.hostname))
+            if (free := _free_devices(members, offer.hostname, counting))
         ]
 
     def __bool__(self) -> bool:
@@ -49,10 +56,34 @@ class Pool:
     def devices(self) -> list[FreeDevice]:
         return [device for group in self._groups for device in group]
 
+    def has_features_for(self, requirements: Requirements) -> bool:
+        return self._features.issuperset(requirements.features)
+
+    def only(self, keep: Callable[[FreeDevice], bool]) -> "Pool":
+        return self._with([kept for group in self._groups if (kept := list(filter(keep, group)))])
+
+    def preferring(self, liked: Callable[[FreeDevice], bool]) -> "Pool":
+        """The same devices, of which a match then uses the liked ones where it can."""
+        groups = [sorted(group, key=liked, reverse=True) for group in self._groups]
+        return self._with(sorted(groups, key=lambda group: liked(group[0]), reverse=True))
+
+    def without_groups_of(self, serials: Iterable[str]) -> "Pool":
+        rest = self._with(self._groups)
+        rest.take(serials)
+        return rest
+
+    def _with(self, groups: list[list[FreeDevice]]) -> "Pool":
+        pool = copy(self)
+        pool._groups = groups
+        return pool
+
     def match(self, requirements: Requirements) -> list[str] | None:
         """The serials that would serve, in slot order, or None."""
-        if not self._features.issuperset(requirements.features):
+        if not self.has_features_for(requirements):
             return None
+        if requirements.slot_count == 1:  # Nearly always, and it needs no search.
+            slot = requirements.groups[0][0]
+            return next(([d.serial] for g in self._groups for d in g if d.fills(slot)), None)
 
         @cache
         def serials(wanted: int, offered: int) -> list[str] | None:
@@ -80,13 +111,15 @@ def _grouped(infos: Iterable[DeviceInfo]) -> Iterable[list[DeviceInfo]]:
     return groups.values()
 
 
-def _free_devices(members: list[DeviceInfo], hostname: str) -> list[FreeDevice]:
-    if any(member.state == ALLOCATED for member in members):
-        return []
+def _free_devices(
+    members: list[DeviceInfo], hostname: str, counting: Container[str | None] | None
+) -> list[FreeDevice]:
+    if counting is not None:
+        if ALLOCATED not in counting and any(member.state == ALLOCATED for member in members):
+            return []
+        members = [member for member in members if member.state in counting]
     return [
-        FreeDevice(member.device_serial, member.run_target, devices.attributes(member, hostname))
-        for member in members
-        if member.state == AVAILABLE and member.device_serial and member.run_target
+        FreeDevice(each, hostname) for each in members if each.device_serial and each.run_target
     ]
 
 

@@ -24,7 +24,9 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 Groups = tuple[tuple[Slot, ...], ...]
 
 
-def parse(info: CommandInfo, features: tuple[str, ...] = ()) -> Requirements:
+def parse(
+    info: CommandInfo, features: tuple[str, ...] = (), tag: str | None = None
+) -> Requirements:
     cluster = ((info.test_bench and info.test_bench.cluster) or info.cluster or "").strip()
     if not cluster:
         raise InvalidError("cluster is missing or blank; name the cluster to run in.")
@@ -42,10 +44,17 @@ def parse(info: CommandInfo, features: tuple[str, ...] = ()) -> Requirements:
 
     if (slot_count := sum(map(len, groups))) > MAX_SLOTS:
         raise InvalidError(f"{field} asks for {slot_count} devices; the most is {MAX_SLOTS}.")
-    requirements = Requirements(cluster, groups, info.allow_partial_device_match, features)
+    requirements = Requirements(cluster, groups, info.allow_partial_device_match, features, tag)
     if len(msgspec.json.encode(requirements)) > MAX_BYTES:
         raise _too_long(field)
     return requirements
+
+
+def pinned(requirements: Requirements, serial: str) -> Requirements:
+    """The requirements of a command of one device, held to that one."""
+    ((slot,),) = requirements.groups
+    conditions = _ordered([*slot.conditions, Condition("device_serial", "=", serial)])
+    return msgspec.structs.replace(requirements, groups=((Slot(slot.run_target, conditions),),))
 
 
 def _too_long(field: str) -> InvalidError:

@@ -40,16 +40,20 @@ def _start_time(data: dict[str, str]) -> float:
     return float(devices.number(data.get(_START_TIME, "")) or 0) / 1000
 
 
+def real_devices(snapshot: HostEvent) -> list[DeviceInfo]:
+    """A loopback serial is the adb connection to a virtual device listed under its own name."""
+    return [
+        info
+        for info in snapshot.device_infos
+        if info.device_serial and not info.device_serial.startswith("127.0.0.1")
+    ]
+
+
 def listed_devices(snapshot: HostEvent) -> dict[str, DeviceInfo]:
-    """By serial. A virtual device's serial is unique only on its host, so it gains that name."""
+    """By full serial."""
     listed = {}
-    for info in snapshot.device_infos:
-        serial = info.device_serial
-        # A loopback serial is the adb connection to a virtual device listed under its own name.
-        if not serial or serial.startswith("127.0.0.1"):
-            continue
-        if ":" not in serial and devices.device_type(serial) is not DeviceType.PHYSICAL:
-            serial = f"{snapshot.hostname}:{serial}"
+    for info in real_devices(snapshot):
+        serial = devices.full_serial(snapshot.hostname, info.device_serial)
         listed[serial] = structs.replace(info, device_serial=serial)
     return listed
 

@@ -1,0 +1,73 @@
+"""Routes that take hosts and devices out of service, and that say why work waits."""
+
+from handlers.api.requests import REQUEST
+from handlers.auth import ADMINS, READERS, USERS
+from handlers.routing import Call, route
+from handlers.schemas import controls as schemas
+from handlers.schemas.fleet import DeviceSchema, HostPathSchema, HostSchema
+from scheduler import controls, fleet, why
+from scheduler.errors import InvalidError
+from scheduler.records.controls import Reservation
+from scheduler.rules import access
+
+HOST = "hosts/<hostname>"
+DEVICE = "devices/<device_serial>"
+
+
+@route("GET", REQUEST + "/why", READERS, takes=schemas.WhyQuerySchema, gives=schemas.WhySchema)
+def explain_waits(call: Call, request_id: int, page_token: int = 0) -> why.Answer:
+    """Say why each waiting command of a request waits."""
+    return why.why(call.service, request_id, page_token)
+
+
+@route("POST", HOST + "/drain", ADMINS, takes=schemas.DrainHostSchema, gives=HostSchema)
+def drain_host(call: Call, hostname: str, note: str | None = None) -> fleet.HostView:
+    """Lease nothing more to a host. Its running tasks finish."""
+    controls.drain(call.service, hostname, call.caller.user, note)
+    return fleet.host(call.service, hostname)
+
+
+@route("POST", HOST + "/undrain", ADMINS, takes=HostPathSchema, gives=HostSchema)
+def undrain_host(call: Call, hostname: str) -> fleet.HostView:
+    """Lease to a drained host again."""
+    controls.undrain(call.service, hostname)
+    return fleet.host(call.service, hostname)
+
+
+@route(
+    "POST", DEVICE + "/quarantine", ADMINS, takes=schemas.QuarantineDeviceSchema, gives=DeviceSchema
+)
+def quarantine_device(
+    call: Call, device_serial: str, hostname: str | None = None, reason: str = "By hand."
+) -> fleet.DeviceView:
+    """Lease nothing more to a device until it is released."""
+    hostname = controls.host_of(call.service, device_serial, hostname)
+    controls.quarantine(call.service, hostname, device_serial, call.caller.user, reason)
+    return fleet.device(call.service, device_serial, hostname)
+
+
+@route("POST", DEVICE + "/reserve", USERS, takes=schemas.ReserveDeviceSchema, gives=DeviceSchema)
+def reserve_device(
+    call: Call,
+    device_serial: str,
+    duration_seconds: int,
+    hostname: str | None = None,
+    user: str | None = None,
+    note: str | None = None,
+) -> fleet.DeviceView:
+    """Keep a device from the queues for a time. Its running task finishes."""
+    if not (user := access.submitter(call.caller, user)):
+        raise InvalidError("user is missing; say whose reservation this is.")
+    now = call.service.clock()
+    reservation = Reservation(user=user, note=note, since=now, until=now + duration_seconds)
+    hostname = controls.host_of(call.service, device_serial, hostname)
+    controls.reserve(call.service, hostname, device_serial, reservation)
+    return fleet.device(call.service, device_serial, hostname)
+
+
+@route("POST", DEVICE + "/release", USERS, takes=schemas.DeviceActionSchema, gives=DeviceSchema)
+def release_device(call: Call, device_serial: str, hostname: str | None = None) -> fleet.DeviceView:
+    """End your reservation of a device. An admin ends anyone's, and its quarantine."""
+    hostname = controls.host_of(call.service, device_serial, hostname)
+    controls.release(call.service, hostname, device_serial, call.caller)
+    return fleet.device(call.service, device_serial, hostname)

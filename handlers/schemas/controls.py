@@ -1,0 +1,93 @@
+"""Draining, quarantining and reserving, and why commands wait."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Choice, Flag, Id, Int64, List, Name, Text
+from handlers.schemas.requests import RequestPathSchema
+from scheduler.records.enums import State
+from scheduler.rules.standing import Reason
+from scheduler.why import Answer, Wait
+
+MAX_RESERVATION_SECONDS = 30 * 24 * 3600
+
+
+class DrainHostSchema(Schema):
+    hostname = Name(required=True)
+    note = Name()
+
+
+class DeviceActionSchema(Schema):
+    device_serial = Text(2 * 255 + 1, required=True)
+    hostname = Name()
+
+
+class QuarantineDeviceSchema(DeviceActionSchema):
+    reason = Name()
+
+
+class ReserveDeviceSchema(DeviceActionSchema):
+    duration_seconds = Int64(1, MAX_RESERVATION_SECONDS, required=True)
+    user = Name()
+    note = Name()
+
+
+class WhyQuerySchema(RequestPathSchema):
+    page_token = Int64(0, 10**15)
+
+
+class RuledOutSchema(Schema):
+    requirement = Text(required=True)
+    device_count = Int64(required=True)
+    nearest = Text()
+
+
+class FittingSchema(Schema):
+    reason = Choice(Reason, required=True)
+    device_count = Int64(required=True)
+
+
+class HolderSchema(Schema):
+    user = Text(required=True)
+    device_count = Int64(required=True)
+
+
+class WaitSchema(Schema):
+    command_id = Id(required=True)
+    name = Text()
+    shard_index = Int64()
+    reason = Choice(Reason, required=True)
+    message = Text(required=True)
+    can_never_fit = Flag()
+    device_count = Int64()
+    ruled_out = List(RuledOutSchema)
+    fitting_devices = List(FittingSchema)
+    holders = List(HolderSchema)
+    queue_position = Int64()
+    last_error = Text()
+
+    def flatten(self, wait: Wait) -> dict[str, Any]:
+        view, why = wait
+        return asdict(why) | {
+            "command_id": view.command.id,
+            "name": view.info.name,
+            "shard_index": view.command.shard_index if view.info.shard_count > 1 else None,
+            "can_never_fit": why.can_never_fit,
+            "ruled_out": [step._asdict() for step in why.ruled_out],
+            "fitting_devices": [
+                {"reason": reason, "device_count": n} for reason, n in why.fitting_devices.items()
+            ],
+            "holders": [{"user": user, "device_count": n} for user, n in why.holders.items()],
+        }
+
+
+class WhySchema(Schema):
+    state = Choice(State, required=True)
+    commands = List(WaitSchema)
+    page_token = Int64()
+
+    def flatten(self, answer: Answer) -> dict[str, Any]:
+        state = answer.request.state
+        return {"state": state, "commands": answer.waits, "page_token": answer.page_token}

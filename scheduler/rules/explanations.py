@@ -1,0 +1,138 @@
+"""Puts the reason for a wait into one sentence, with the figures behind it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from scheduler.records.base import Timestamp
+from scheduler.records.fleet import Host
+from scheduler.records.tasks import Task
+from scheduler.rules import availability
+from scheduler.rules.misfits import RuledOut
+from scheduler.rules.standing import Reason, Standing
+
+_NAMES_SHOWN = 3
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    reason: Reason
+    message: str
+    device_count: int | None = None
+    """In the cluster."""
+    fitting_devices: Mapping[Reason, int] = {}
+    """By what stands in the way on their host."""
+    ruled_out: Sequence[RuledOut] = ()
+    holders: Mapping[str, int] = {}
+    """By user, how many of the fitting devices that were looked at each has."""
+    queue_position: int | None = None
+    last_error: str | None = None
+
+    @property
+    def can_never_fit(self) -> bool:
+        return self.reason in (Reason.NO_HOST, Reason.NO_FIT)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def held_back(limit: int, pending_ahead: int) -> Explanation:
+    message = (
+        f"Held back by max_concurrent_tasks: the request runs {counted(limit, 'command')} at once, "
+        f"and this is number {pending_ahead + 1:,} of those still to be released."
+    )
+    return Explanation(reason=Reason.HELD_BACK, message=message, queue_position=pending_ahead + 1)
+
+
+def no_host(cluster: str, nearest_cluster: str | None) -> Explanation:
+    ending = f'; did you mean "{nearest_cluster}"?' if nearest_cluster else "."
+    message = f'No host serves the cluster "{cluster}"{ending}'
+    return Explanation(reason=Reason.NO_HOST, message=message, device_count=0)
+
+
+def no_fit(task: Task, device_count: int, ruled_out: Sequence[RuledOut]) -> Explanation:
+    steps = [
+        f"{step.requirement} rules out {step.device_count:,}"
+        + (f" (nearest: {step.nearest})" if step.nearest else "")
+        for step in ruled_out
+    ]
+    together = f"no one host has {task.requirements.run_target} together, grouped that way"
+    message = (
+        f"Nothing fits among the {counted(device_count, 'device')} of the cluster "
+        f'"{task.requirements.cluster}": {", then ".join(steps) or together}.'
+    )
+    return Explanation(
+        reason=Reason.NO_FIT, message=message, device_count=device_count, ruled_out=ruled_out
+    )
+
+
+def waiting_for(
+    best: Standing, host: Host, task: Task, fitting: Mapping[Reason, int], holders: Counter[str]
+) -> str:
+    """The main clause, about the host that is nearest to running the task."""
+    serial, count = best.serials[0], fitting[best.reason]
+    control = availability.control_of(host, serial)
+    match best.reason:
+        case Reason.COULD_RUN:
+            clause = f"It could run now on {host.hostname}, when that next asks for work"
+        case Reason.BUSY:
+            users = [f"{user} ({n})" for user, n in holders.most_common(_NAMES_SHOWN)]
+            subject = (
+                "The one fitting device is" if count == 1 else f"{count:,} fitting devices are"
+            )
+            if task.requirements.slot_count > 1:
+                subject = f"Too many of the {count:,} fitting devices are"
+            clause = f"{subject} busy" + (f", with {', '.join(users)}" if users else "")
+            if task.held_by:
+                clause += f"; {task.held_by} is keeping devices for it"
+        case Reason.AVOIDING:
+            clause = f"It errored on {serial}, and for a moment waits for another device"
+        case Reason.HELD:
+            clause = f"{serial} is being kept for an older task that needs several devices"
+        case Reason.TAGGED if control.tag:
+            clause = f'{serial} is taken by the affinity tag "{control.tag}"'
+        case Reason.TAGGED:
+            clause = (
+                f'The affinity tag "{task.requirements.affinity_tag}" has its devices elsewhere'
+            )
+        case Reason.RESERVED if held := control.reservation:
+            clause = (
+                f"{serial} is reserved by {held.user} until {_time(held.until)}{_aside(held.note)}"
+            )
+        case Reason.QUARANTINED if control.quarantine:
+            clause = f"{serial} is quarantined{_aside(control.quarantine.reason)}"
+        case Reason.DRAINING if host.drain:
+            clause = f"The host {host.hostname} is draining{_aside(host.drain.note)}"
+        case Reason.BLOCKED:
+            clause = f'The lab "{host.lab_name}" of {host.hostname} is on the blocklist'
+        case _:
+            clause = f"{serial} on {host.hostname} fits, but is offline"
+    others = [f"{n:,} {reason.lower()}" for reason, n in fitting.items() if reason != best.reason]
+    if others and best.reason is not Reason.COULD_RUN:
+        clause += f" (others that fit: {', '.join(others)})"
+    return clause
+
+
+def tasks_ahead(queue: Sequence[Task]) -> dict[str, int]:
+    """By key, how many of one queue's tasks, given in its order, go first as users take turns."""
+    lines: dict[int, Counter[str]] = {}
+    for task in queue:
+        lines.setdefault(task.priority, Counter())[task.user] += 1
+    ahead, seen = {}, Counter[tuple[int, str]]()
+    for task in queue:
+        own_turns = seen[task.priority, task.user]
+        seen[task.priority, task.user] += 1
+        higher = sum(line.total() for priority, line in lines.items() if priority > task.priority)
+        others = (count for user, count in lines[task.priority].items() if user != task.user)
+        ahead[task.key] = higher + own_turns + sum(min(count, own_turns) for count in others)
+    return ahead
+
+
+def _aside(text: str | None) -> str:
+    return f" ({text.rstrip('.')})" if text else ""
+
+
+def _time(time: Timestamp) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
