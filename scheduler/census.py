@@ -124,8 +124,8 @@ class Cluster:
 
             if host.lab_name not in self._blocked:
                 self._blocked[host.lab_name] = is_blocked(self._store, host)
-            is_blocked = self._blocked[host.lab_name]
+            blocked = self._blocked[host.lab_name]
             self._prospects[host.hostname] = with_hold(
-                self._store, Prospects(offer, host, tag_named, self.now, is_blocked=is_blocked)
+                self._store, Prospects(offer, host, tag_named, self.now, is_blocked=blocked)
             )
         return self._prospects[host.hostname]

@@ -48,7 +48,7 @@ def why(service: Service, request_id: int, after_id: int = 0) -> Answer:
     unfinished = [view for view in views if not view.command.state.final]
     tasks = _leasable_tasks(service, [view.command for view in unfinished])
     inquiry = _Inquiry(service)
-    waits = []
+    waits: list[Wait] = []
     for view in unfinished:
         command = view.command
         if inquiry.is_spent:

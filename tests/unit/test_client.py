@@ -83,7 +83,7 @@ def test_a_reply_is_read_into_numbers_and_aware_times():
     reply = b"""{"id": "7", "state": "RUNNING", "create_time": "2025-03-04T05:06:07.000120",
         "state_stats": [{"state": "QUEUED", "count": "3"}], "added_later": true}"""
 
-    request = Transport("localhost", None, 0).parse(reply, Request)
+    request = Transport("localhost", None, None, 0).parse(reply, Request)
 
     assert request.create_time == datetime(2025, 3, 4, 5, 6, 7, 120, tzinfo=UTC)
     assert request.count(State.QUEUED, State.RUNNING) == 3
@@ -92,4 +92,4 @@ def test_a_reply_is_read_into_numbers_and_aware_times():
 @pytest.mark.parametrize("reply", [b"", b"<html>", b"[]", b"{}", b'{"id": "\xff"}'])
 def test_a_reply_of_another_shape_is_a_bad_reply(reply):
     with pytest.raises(BadReplyError):
-        Transport("localhost", None, 0).parse(reply, Request)
+        Transport("localhost", None, None, 0).parse(reply, Request)
