@@ -1,0 +1,53 @@
+"""Real servers and workers on loopback, started as a user starts them, with default settings."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_STOP_SECONDS = 30
+
+
+@contextmanager
+def server(folder: Path) -> Iterator[str]:
+    """Yields its URL."""
+    with _shardyard(folder, "serve", "--port", "0", "--data", "data") as process:
+        assert process.stdout
+        announcement = re.search(r"http://\S+", process.stdout.readline())
+        if announcement is None:
+            raise RuntimeError(f"The server did not start. {(folder / 'serve.log').read_text()}")
+        yield announcement[0]
+
+
+@contextmanager
+def worker(folder: Path, url: str, slots: int) -> Iterator[None]:
+    with _shardyard(folder, "worker", "--server", url, "--slots", str(slots), "--work-dir", "work"):
+        yield
+
+
+@contextmanager
+def _shardyard(folder: Path, command: str, *options: str) -> Iterator[subprocess.Popen[str]]:
+    environment = {name: v for name, v in os.environ.items() if not name.startswith("SHARDYARD_")}
+    with (
+        (folder / f"{command}.log").open("w") as log,
+        subprocess.Popen(
+            [sys.executable, "-m", "shardyard", command, *options],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(_STOP_SECONDS)
+            finally:
+                process.kill()
