@@ -27,9 +27,9 @@ bench: .venv/installed-dev
 
 # Pin the newest versions that pyproject.toml allows.
 pins: .venv/installed-dev
-	$(BIN)/pip-compile $(PIN_OPTIONS) --upgrade --output-file requirements.txt
-	$(BIN)/pip-compile $(PIN_OPTIONS) --upgrade --extra dev --constraint requirements.txt \
-		--output-file requirements-dev.txt
+	$(BIN)/pip-compile $(PIN_OPTIONS) --upgrade --extra gcp --output-file requirements.txt
+	$(BIN)/pip-compile $(PIN_OPTIONS) --upgrade --extra dev --extra gcp --extra cloud \
+		--constraint requirements.txt --output-file requirements-dev.txt
 PIN_OPTIONS := --quiet --no-header --no-annotate --strip-extras --no-emit-options
 
 clean:
@@ -45,5 +45,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
-	$(INSTALL) --constraint requirements-dev.txt --editable '.[dev]'
+	$(INSTALL) --constraint requirements-dev.txt --editable '.[dev,gcp,cloud]'
 	@touch $@ .venv/installed

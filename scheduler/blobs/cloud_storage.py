@@ -1,0 +1,47 @@
+"""Blobs as objects in a Cloud Storage bucket.
+
+A blob is a few MiB at most, so it travels in one call, checked against its checksum. A name always
+goes with the same bytes, which makes a write safe to repeat.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from google.api_core.exceptions import GoogleAPIError, NotFound
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.storage import Bucket
+from google.cloud.storage.exceptions import DataCorruption
+from google.cloud.storage.retry import DEFAULT_RETRY
+
+from scheduler.blobs.port import Blobs
+from scheduler.errors import NotFoundError, UnavailableError
+
+_TIMEOUT_SECONDS = 10
+_RETRY = DEFAULT_RETRY.with_delay(initial=0.1, maximum=1).with_timeout(3)
+
+
+class CloudStorageBlobs(Blobs):
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._passing_faults("write to"):
+            self._bucket.blob(name).upload_from_string(
+                data, "application/octet-stream", timeout=_TIMEOUT_SECONDS, retry=_RETRY
+            )
+
+    def read(self, name: str) -> bytes:
+        blob = self._bucket.blob(name)
+        with self._passing_faults("read"):
+            try:
+                return bytes(blob.download_as_bytes(timeout=_TIMEOUT_SECONDS, retry=_RETRY))
+            except NotFound:
+                raise NotFoundError(f"The blob {name} is missing from the bucket.") from None
+
+    @contextmanager
+    def _passing_faults(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (GoogleAPIError, GoogleAuthError, DataCorruption, OSError) as error:
+            message = f"Cannot {verb} the bucket {self._bucket.name}: {error}"
+            raise UnavailableError(message) from error

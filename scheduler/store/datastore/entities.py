@@ -1,0 +1,103 @@
+"""How a record is kept as an entity. One mapping serves every kind, so none is named here.
+
+    kind, key name       the record's class and key
+    a plain field        a property of its own type, unindexed; left out while it is the default
+    any other field      JSON text, unindexed
+    index_NAME           the record's positions in that index: the only properties that are indexed
+
+Times stay floats, because Datastore's timestamps would round them to the microsecond.
+"""
+
+import hashlib
+import zlib
+from functools import cache
+from typing import Any
+
+import google.cloud.ndb as ndb
+import msgspec
+from msgspec import inspect
+
+from scheduler.records.base import INDEXES, SEPARATOR, Index, R, Record
+
+MAX_INDEXED_BYTES = 1500
+
+# Firestore keeps neighbouring index entries on one server, so an index that is only written at one
+# end takes about 500 writes a second. Each bucket is such an end, and costs every scan a query.
+# Stored entries are found by it, so it cannot change.
+_BUCKETS = [f"{number}{SEPARATOR}" for number in range(4)]
+
+_ESCAPE = "~"
+_PLAIN_TYPES = (
+    inspect.BoolType,
+    inspect.BytesType,
+    inspect.EnumType,
+    inspect.FloatType,
+    inspect.IntType,
+    inspect.NoneType,
+    inspect.StrType,
+)
+
+
+class _Entity(ndb.Expando):  # type: ignore[misc]
+    _default_indexed = False
+
+
+@cache
+def model(kind: type[Record]) -> Any:
+    indexed = {property_name(index): ndb.StringProperty(repeated=True) for index in INDEXES[kind]}
+    return type(kind.__name__, (_Entity,), indexed)
+
+
+def property_name(index: Index[R]) -> str:
+    return f"index_{index.name}"
+
+
+def buckets(index: Index[R]) -> list[str]:
+    """What may come before a position in the index's property."""
+    return _BUCKETS if index.sequential else [""]
+
+
+def key(kind: type[Record], name: str) -> ndb.Key:
+    """Any text gives a key of its own, though Datastore refuses empty, long and `__x__` names."""
+    encoded = name.encode()
+    if len(encoded) >= MAX_INDEXED_BYTES:
+        name = f"{_ESCAPE}#{hashlib.sha256(encoded).hexdigest()}"
+    elif not name or name.startswith(("__", _ESCAPE)):
+        name = _ESCAPE + name
+    return ndb.Key(model(kind), name)
+
+
+def to_entity(record: Record) -> ndb.Model:
+    kind = type(record)
+    entity = model(kind)(key=key(kind, record.key))
+    nested = _nested_fields(kind)
+    for name, value in msgspec.to_builtins(record, builtin_types=[bytes]).items():
+        setattr(entity, name, msgspec.json.encode(value).decode() if name in nested else value)
+    spread = zlib.crc32(record.key.encode())
+    for index in INDEXES[kind]:
+        bucket = buckets(index)[spread % len(buckets(index))]
+        setattr(entity, property_name(index), [bucket + entry for entry in index.entries(record)])
+    return entity
+
+
+def to_record(kind: type[R], entity: ndb.Model) -> R:
+    """Properties that the record has no field for are passed over: a newer version wrote them."""
+    fields = entity.to_dict()
+    for name, field_type in _nested_fields(kind).items():
+        if name in fields:
+            fields[name] = msgspec.json.decode(fields[name], type=field_type)
+    return msgspec.convert(fields, kind)
+
+
+@cache
+def _nested_fields(kind: type[Record]) -> dict[str, Any]:
+    """The types of the fields that are kept as JSON, by name."""
+    return {field.name: field.type for field in msgspec.structs.fields(kind) if _is_nested(field)}
+
+
+def _is_nested(field: msgspec.structs.FieldInfo) -> bool:
+    info = inspect.type_info(field.type)
+    choices = info.types if isinstance(info, inspect.UnionType) else (info,)
+    if inspect.NoneType() in choices and field.default is not None:
+        return True  # ndb reads a null as no property at all, which would stand for the default.
+    return not all(isinstance(choice, _PLAIN_TYPES) for choice in choices)

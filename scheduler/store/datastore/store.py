@@ -1,0 +1,164 @@
+"""The store port on ndb. It caches nothing but unused ids, so any number may share a database.
+
+A call that is interrupted, or loses to a rival, is made again after a random pause. That includes
+a commit whose outcome is unknown, which the port allows for.
+"""
+
+import heapq
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar, cast
+
+import google.cloud.ndb as ndb
+import grpc
+from google.auth.credentials import AnonymousCredentials
+
+from scheduler.errors import ContentionError
+from scheduler.records.base import END, Index, R, Record
+from scheduler.store.datastore import entities
+from scheduler.store.datastore.stub import InterruptedCallError, Stub
+from scheduler.store.port import Entry, Ref, Store, Transaction
+
+T = TypeVar("T")
+
+_MAX_TRIES = 10
+_PATIENCE_SECONDS = 10  # No try starts later, so a caller hears within its own 30 seconds.
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 1
+_IDS_PER_CALL = 500
+
+
+class RequestId(ndb.Model):  # type: ignore[misc]
+    """A kind that has ids and no entities."""
+
+
+class DatastoreStore(Store):
+    def __init__(self, channel: grpc.Channel, project: str, namespace: str | None = None) -> None:
+        """The channel carries the credentials, and is closed with the store."""
+        self._channel = channel
+        self._client = ndb.Client(project, namespace, AnonymousCredentials())
+        self._client.stub.close()  # It has not connected yet.
+        self._client.stub = Stub(channel)
+        self._ids_lock = threading.Lock()
+        self._unused_ids: list[int] = []
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def transact(self, body: Callable[[Transaction], T]) -> T:
+        def run() -> T:
+            tx = Transaction(_fetch)
+            result = body(tx)
+            writes = tx.writes.items()
+            ndb.put_multi([entities.to_entity(record) for _, record in writes if record])
+            ndb.delete_multi([entities.key(*ref) for ref, record in writes if record is None])
+            return result
+
+        return self._retrying(lambda: cast("T", ndb.transaction(run, retries=0)))
+
+    def fetch(self, refs: Sequence[Ref]) -> Sequence[Record | None]:
+        return self._retrying(lambda: _fetch(refs))
+
+    def discard(self, refs: Sequence[Ref]) -> None:
+        self._retrying(lambda: ndb.delete_multi([entities.key(*r) for r in set(refs)], retries=0))
+
+    def scan(self, index: Index[R], start: str, stop: str, limit: int) -> list[Entry[R]]:
+        buckets = entities.buckets(index)
+        # A bucket's share of the entries, with enough over that it seldom needs a second page.
+        share = limit / len(buckets)
+        page_size = min(limit, math.ceil(share + 2 * math.sqrt(share)))
+
+        def merge() -> list[Entry[R]]:
+            ranges = [_entries(index, bucket, start, stop, page_size) for bucket in buckets]
+            return list(islice(heapq.merge(*ranges, key=lambda entry: entry.position), limit))
+
+        return self._retrying(merge)
+
+    def count(self, index: Index[R], prefix: str, cap: int) -> int:
+        def add_up() -> int:
+            total = 0
+            for bucket in entities.buckets(index):
+                # A projection gives a row for each position, and reads no entity.
+                query = _query(index, bucket + prefix, bucket + prefix + END)
+                total += len(_first(query, cap - total, [entities.property_name(index)]))
+            return total
+
+        return self._retrying(add_up)
+
+    def allocate_id(self) -> int:
+        with self._ids_lock:
+            if not self._unused_ids:
+                keys = self._retrying(lambda: RequestId.allocate_ids(_IDS_PER_CALL, retries=0))
+                # Lists put the higher id first among requests of the same instant.
+                self._unused_ids = sorted((key.id() for key in keys), reverse=True)
+            return self._unused_ids.pop()
+
+    def _retrying(self, operation: Callable[[], T]) -> T:
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                # A context of its own, so a read from within a body is no part of its transaction.
+                with ndb.Context(self._client, cache_policy=False).use():
+                    return operation()
+            except (ContentionError, InterruptedCallError):
+                if tries == _MAX_TRIES or time.monotonic() > give_up_at:
+                    raise
+            longest_seconds = min(_FIRST_PAUSE_SECONDS * 2**tries, _LONGEST_PAUSE_SECONDS)
+            time.sleep(random.uniform(0, longest_seconds))
+
+
+def _fetch(refs: Sequence[Ref]) -> list[Record | None]:
+    """ndb keeps each lookup within 1,000 keys, and asks again for those that are deferred."""
+    found = ndb.get_multi([entities.key(*ref) for ref in refs], retries=0)
+    return [
+        None if entity is None else entities.to_record(kind, entity)
+        for (kind, _), entity in zip(refs, found, strict=True)
+    ]
+
+
+def _entries(
+    index: Index[R], bucket: str, start: str, stop: str, page_size: int
+) -> Iterator[Entry[R]]:
+    """One bucket's entries in a range, in order.
+
+    An entity with several positions in the range may come once, at the first, or once for each.
+    Either way a full page holds all of the first `page_size` entries, but maybe not all later ones.
+    """
+    while True:
+        low, high = bucket + start, bucket + stop
+        page = _first(_query(index, low, high), page_size)
+        found = {
+            value.removeprefix(bucket): entity
+            for entity in page
+            for value in getattr(entity, entities.property_name(index))
+            if low <= value < high
+        }
+        is_last = len(page) < page_size
+        for position in sorted(found)[: None if is_last else page_size]:
+            entry = Entry(position, entities.to_record(index.kind, found[position]))
+            yield entry
+            start = entry.next
+        if is_last or not found:
+            return
+
+
+def _query(index: Index[R], low: str, high: str) -> ndb.Query:
+    model = entities.model(index.kind)
+    values = getattr(model, entities.property_name(index))
+    return model.query(values >= _bound(low), values < _bound(high)).order(values)
+
+
+def _bound(value: str) -> str:
+    """Positions are far shorter than what a filter may hold, so the cut moves past none."""
+    return value.encode()[: entities.MAX_INDEXED_BYTES].decode(errors="ignore")
+
+
+def _first(query: ndb.Query, limit: int, projection: list[str] | None = None) -> list[Any]:
+    # To ndb a limit of 0 is none, also when it asks for what follows a batch that was just full.
+    return list(islice(query.iter(limit=limit, projection=projection), limit))

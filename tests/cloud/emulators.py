@@ -1,0 +1,130 @@
+"""Finds, starts and stops the two emulators of Datastore in the Google Cloud SDK."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import grpc
+import urllib3
+
+# google-auth reads this when it is imported, and without it may ask the metadata address who it is.
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ["CLOUDSDK_CORE_CHECK_GCE_METADATA"] = "false"
+os.environ["CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK"] = "true"
+os.environ["CLOUDSDK_CORE_DISABLE_USAGE_REPORTING"] = "true"
+
+ROOT = Path(__file__).parents[2]
+PROJECT = "test-lab"
+
+_START_SECONDS = 90
+_OPTIONS = {
+    "datastore": [
+        "--testing",
+        "--firestore_in_datastore_mode",
+        "--enable_entity_groups=false",
+        "--require_indexes",
+        f"--index_file={ROOT / 'index.yaml'}",
+    ],
+    "firestore": ["--database-mode=datastore-mode"],
+}
+
+
+class MissingToolError(Exception):
+    """Says what to install."""
+
+
+@cache
+def sdk_root():
+    if not (gcloud := shutil.which("gcloud")):
+        raise MissingToolError("gcloud is not on PATH. See docs/google-cloud.md.")
+    beside = Path(gcloud).resolve().parents[1]
+    if (beside / "lib" / "googlecloudsdk").is_dir():
+        return beside
+    command = [gcloud, "info", "--format=value(installation.sdk_root)"]  # It takes seconds.
+    return Path(subprocess.check_output(command, text=True).strip())
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Emulator:
+    """`datastore` is quick and enforces index.yaml. `firestore` locks and limits like the real."""
+
+    def __init__(self, name, folder):
+        program = sdk_root() / "platform" / f"cloud-{name}-emulator" / f"cloud_{name}_emulator"
+        if not program.exists():
+            raise MissingToolError(f"Run: gcloud components install cloud-{name}-emulator")
+        if not shutil.which("java") or _fails(["java", "-version"]):  # macOS has a stub.
+            raise MissingToolError("The emulators need Java, which is not on PATH.")
+        port = free_port()
+        self.address = f"127.0.0.1:{port}"
+        self._command = [program, "start", "--host=127.0.0.1", f"--port={port}", *_OPTIONS[name]]
+        self._log = folder / f"{name}-emulator.log"
+
+    def __enter__(self):
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                self._command,
+                # The optimising compiler would take a core for longer than most runs last.
+                env={"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC", **os.environ},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _wait_until_ready(self):
+        give_up_at = time.monotonic() + _START_SECONDS
+        while self._process.poll() is None and time.monotonic() < give_up_at:
+            with suppress(urllib3.exceptions.HTTPError):
+                return self._http("GET", "/")
+            time.sleep(0.1)
+        raise RuntimeError(f"The emulator did not start.\n{self._log.read_text()}")
+
+    def _http(self, method, path):
+        with urllib3.connection_from_url(f"http://{self.address}") as pool:
+            response = pool.request(method, path, retries=False, timeout=30)
+        assert response.status == 200, response.data
+
+    @property
+    def environment(self):
+        """What points a process at this emulator."""
+        return {"DATASTORE_EMULATOR_HOST": self.address, "GOOGLE_CLOUD_PROJECT": PROJECT}
+
+    def reset(self):
+        """Its queries slow down with all that it holds, so a namespace a test would not do."""
+        self._http("POST", "/reset")
+
+    def store(self, *interceptors):
+        from handlers.google_cloud import emulator_channel
+        from scheduler.store.datastore import DatastoreStore
+
+        channel = grpc.intercept_channel(emulator_channel(self.address), *interceptors)
+        return DatastoreStore(channel, PROJECT)
+
+    def empty_store(self, *interceptors):
+        self.reset()
+        return self.store(*interceptors)
+
+
+def _fails(command):
+    return subprocess.run(command, capture_output=True).returncode != 0

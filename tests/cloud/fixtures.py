@@ -1,0 +1,69 @@
+"""The emulators, started when a test first needs one and shared by the tests of a process.
+
+A test that takes `store` runs on SQLite and on the Datastore emulator. One marked `firestore`, as
+races and size limits are, runs on the Firestore emulator too. `-m "not emulator"` leaves out all
+that needs the Google Cloud SDK.
+"""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from tests.cloud.emulators import Emulator, MissingToolError, sdk_root
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "emulator: needs the Google Cloud SDK")
+    config.addinivalue_line("markers", "firestore: also runs on the Firestore emulator")
+
+
+def pytest_generate_tests(metafunc):
+    if "store_name" in metafunc.fixturenames:
+        names = ["datastore"]
+        if metafunc.definition.get_closest_marker("firestore"):
+            names.append("firestore")
+        emulated = [pytest.param(name, marks=pytest.mark.emulator) for name in names]
+        embedded = [] if "emulator" in metafunc.fixturenames else ["sqlite"]
+        metafunc.parametrize("store_name", embedded + emulated)
+
+
+@contextmanager
+def _skipping_without_tools():
+    try:
+        yield
+    except MissingToolError as error:
+        if os.environ.get("CI"):
+            pytest.fail(f"In CI this may not be skipped. {error}", pytrace=False)
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def sdk():
+    with _skipping_without_tools():
+        return sdk_root()
+
+
+def _running(name, tmp_path_factory):
+    with _skipping_without_tools():
+        emulator = Emulator(name, tmp_path_factory.mktemp(name))
+    with emulator:
+        yield emulator
+
+
+@pytest.fixture(scope="session")
+def datastore_emulator(tmp_path_factory):
+    yield from _running("datastore", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def firestore_emulator(tmp_path_factory):
+    yield from _running("firestore", tmp_path_factory)
+
+
+@pytest.fixture
+def emulator(store_name, request):
+    """An empty emulator, for a test that has no meaning on SQLite."""
+    running = request.getfixturevalue(f"{store_name}_emulator")
+    running.reset()
+    return running
