@@ -1,7 +1,11 @@
-"""Puts a service together on the back end that the settings name."""
+"""Puts a service together on the back end that the settings name.
+
+Google's libraries are an extra, and slow to load, so they are imported only when they are used.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from flask import Flask
 from werkzeug.test import create_environ, run_wsgi_app
@@ -9,8 +13,11 @@ from werkzeug.test import create_environ, run_wsgi_app
 from handlers.api.queues import QUEUE_ROOT
 from handlers.app import create_app
 from handlers.auth import FROM_QUEUE
+from scheduler.blobs import Blobs
 from scheduler.blobs.folder import FolderBlobs
 from scheduler.data_folder import DataFolder
+from scheduler.errors import StartupError
+from scheduler.queue import Queue
 from scheduler.queue.local import LocalQueue
 from scheduler.service import Service
 from scheduler.settings import Settings
@@ -19,17 +26,46 @@ from scheduler.store.sqlite import SqliteStore
 
 
 def open_store(settings: Settings) -> Store:
-    return SqliteStore(DataFolder(settings.data).database)
+    if settings.keeps_records_in_folder:
+        return SqliteStore(DataFolder(settings.data).database)
+    with _gcp_extra():
+        from handlers import google_cloud
+    return google_cloud.open_store()
 
 
 def open_service(
     settings: Settings, clock: Callable[[], float] = time.time
 ) -> tuple[Service, Flask]:
-    folder = DataFolder(settings.data)
-    queue = LocalQueue(lambda name, payload: deliver(app, name, payload))
-    service = Service(settings, open_store(settings), FolderBlobs(folder.blobs), queue, clock)
+    blobs: Blobs
+    queue: Queue
+    if settings.backend == "gcp":
+        with _gcp_extra():
+            from handlers import google_cloud
+        blobs, queue = google_cloud.open_blobs(settings), google_cloud.open_queue(settings)
+    else:
+        blobs = FolderBlobs(DataFolder(settings.data).blobs)
+        queue = LocalQueue(lambda name, payload: deliver(app, name, payload))
+    service = Service(settings, open_store(settings), blobs, queue, clock)
     app = create_app(service)
     return service, app
+
+
+def check(settings: Settings) -> None:
+    """Raises `StartupError` if Google Cloud is to be used and cannot be. Safe before a fork."""
+    if settings.backend == "gcp":
+        with _gcp_extra():
+            from handlers import google_cloud
+        google_cloud.check(settings)
+
+
+@contextmanager
+def _gcp_extra() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise StartupError(
+            f"Google's libraries are not installed ({error}). In a clone, run: pip install '.[gcp]'"
+        ) from None
 
 
 def deliver(app: Flask, queue: str, payload: bytes) -> int:

@@ -2,29 +2,49 @@
 
 import json
 import zlib
+from contextlib import suppress
 from typing import Any
 
-from flask import Request
+from flask import Request, Response, after_this_request
+from werkzeug.exceptions import ClientDisconnected
 
 from scheduler.errors import InvalidError, TooLargeError
-from scheduler.settings import Settings
+from scheduler.settings import MIB, Settings
 
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _MAX_DIGITS = 100
+_MAX_DISCARDED_MIB = 64
 
 
 def read_bytes(request: Request, limit: int) -> bytes:
     if (request.content_length or 0) > limit:
+        _discard_after_reply(request)
         raise TooLargeError(f"The body is {request.content_length} bytes; the most is {limit}.")
     try:
         data = request.stream.read(request.content_length or limit + 1)
     except OSError as error:
         raise InvalidError(f"The body could not be read: {error}.") from None
     if len(data) > limit:
+        _discard_after_reply(request)
         raise TooLargeError(f"The body is over {limit} bytes, which is the most.")
     if len(data) < (request.content_length or 0):
         raise InvalidError("The body ended before its Content-Length.")
     return data
+
+
+def _discard_after_reply(request: Request) -> None:
+    """Most clients read no reply until they have sent everything, and would see a broken pipe."""
+
+    def discard() -> None:
+        with suppress(OSError, ClientDisconnected):
+            for _ in range(_MAX_DISCARDED_MIB):
+                if not request.stream.read(MIB):
+                    return
+
+    @after_this_request
+    def _(response: Response) -> Response:
+        response.call_on_close(discard)
+        return response
 
 
 def read_json(request: Request, settings: Settings, *, maybe_zlib: bool = False) -> Any:

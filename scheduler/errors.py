@@ -33,5 +33,9 @@ class UnavailableError(SchedulerError):
     """A passing fault. The work may or may not have been done, so the caller repeats it."""
 
 
+class ContentionError(UnavailableError):
+    """A transaction kept losing to others. One that reads fewer records may get through."""
+
+
 class StartupError(SchedulerError):
     """The service cannot start with these settings or this data."""

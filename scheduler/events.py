@@ -12,9 +12,11 @@ from functools import partial
 
 from msgspec import structs
 
+from scheduler import results
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.access import Caller
 from scheduler.records.attempts import Attempt, Event, Progress
+from scheduler.records.enums import State
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Task
 from scheduler.rules import access, attempts, progress
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _TASK_ID = re.compile(r"(\d{1,18})-\d{1,18}-\d{1,18}", re.ASCII)
 _EVENTS_PER_COMMIT = 20
-_STATUSES_PER_COMMIT = 3  # Each can be half a MiB.
+_STATUSES_PER_COMMIT = 3  # Each can be half a MiB, and findings nearly one.
 
 
 def timeout_seconds(settings: Settings, attempt: Attempt) -> float:
@@ -60,8 +62,8 @@ def _batches(events: list[Event]) -> Iterator[list[Event]]:
     batch: list[Event] = []
     for event in events:
         batch.append(event)
-        statuses = sum(each.invocation_status is not None for each in batch)
-        if len(batch) == _EVENTS_PER_COMMIT or statuses == _STATUSES_PER_COMMIT:
+        statuses = sum(bool(each.invocation_status) + bool(each.findings) for each in batch)
+        if len(batch) == _EVENTS_PER_COMMIT or statuses >= _STATUSES_PER_COMMIT:
             yield batch
             batch = []
     if batch:
@@ -87,12 +89,12 @@ def _apply_batch(
             attempt = tx.get(Attempt, event.attempt_id)
             if attempt and attempt.task_key == event.task_id and access.holds(caller, attempt):
                 known_ids[attempt.id] = True
-                _apply(service.settings, tx, lifecycle, attempt, event)
+                _apply(service, tx, lifecycle, attempt, event)
     return [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))]
 
 
 def _apply(
-    settings: Settings, tx: Transaction, lifecycle: Lifecycle, attempt: Attempt, event: Event
+    service: Service, tx: Transaction, lifecycle: Lifecycle, attempt: Attempt, event: Event
 ) -> None:
     state = attempts.state_after(event)
     if state is None or attempt.state.final:
@@ -113,7 +115,9 @@ def _apply(
                 )
             )
     if not after.state.final:
-        after.expires_at = lifecycle.now + timeout_seconds(settings, after)
+        after.expires_at = lifecycle.now + timeout_seconds(service.settings, after)
+    elif event.findings and after.state is State.COMPLETED:
+        results.record(service, tx, after, event.findings)
     lifecycle.change_attempt(attempt, after)
 
 

@@ -67,9 +67,14 @@ def seen(service: Service, tx: Transaction, hostname: str, is_worker: bool | Non
 
 def note_offer(service: Service, tx: Transaction, offer: Offer) -> Host:
     """The host after a lease call, whose word on its devices is newer than any snapshot's."""
+    if known := tx.get(Host, host_key(offer.hostname)):
+        availability.require_name_is_free(known, offer, service.clock())
     host = seen(service, tx, offer.hostname, offer.from_worker)
+    if offer.worker_id not in (None, host.worker_id):
+        host.worker_id, host.state = offer.worker_id, HostState.RUNNING
     if offer.device_infos:
         host.asked_at, host.features = host.seen_at, offer.features
+        host.capacity = offer.capacity
         host.cluster, host.next_cluster_ids = offer.cluster, offer.next_cluster_ids
         availability.note_devices(host, offer.device_infos, is_all=False)
     tx.put(host)

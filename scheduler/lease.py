@@ -150,7 +150,7 @@ class _Call:
             self._opened += opened
             if len(opened) == len(choices) < _TASKS_PER_COMMIT:
                 break
-            self._offer = _with_allocated(self._offer, opened)
+            self._offer = _with_allocated(self._offer, host, opened)
         return True
 
     def _untag(self, tx: Transaction) -> Host:
@@ -214,6 +214,7 @@ class _Call:
             attempt.expires_at = now + timeout_seconds(service.settings, attempt)
             lifecycle.change_attempt(None, attempt)
         host.recent_users = turns.after_serving(task.user, host.recent_users)
+        host.capacity = host.capacity.after(task.requirements.resources)
         availability.note_state(host, serials, ALLOCATED)
         return attempt, command
 
@@ -234,13 +235,13 @@ class _Call:
         return [pair for pair in zip(live, commands, strict=True) if not pair[1].state.final]
 
 
-def _with_allocated(offer: Offer, opened: list[_Opened]) -> Offer:
+def _with_allocated(offer: Offer, host: Host, opened: list[_Opened]) -> Offer:
     taken = {serial for attempt, _ in opened for serial in attempt.device_serials}
     devices = [
         structs.replace(device, state=ALLOCATED) if device.device_serial in taken else device
         for device in offer.device_infos
     ]
-    return structs.replace(offer, device_infos=devices)
+    return structs.replace(offer, device_infos=devices, capacity=host.capacity)
 
 
 def _store_hold(tx: Transaction, host: Host, chosen: prospects.Prospects) -> None:

@@ -209,7 +209,7 @@ class Lifecycle:
         if not request.state.final:
             request.state = requests.state(request)
             if request.state.final:
-                request.verdict = request.worst_verdict
+                request.verdict = requests.verdict(request)
                 request.ended_at = max(self.now, request.started_at or self.now)
         request.version += 1
         request.updated_at = self.now

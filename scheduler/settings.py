@@ -12,10 +12,27 @@ Seconds = Annotated[float, Meta(gt=0, le=365 * 24 * 3600)]
 Size = Annotated[int, Meta(ge=1)]
 MIB = 1024 * 1024
 
+# On App Engine a held call keeps an instance busy, cron runs once a minute at most, every call is
+# paid for, and a reply may have 32 MB.
+_GCP_DEFAULTS = {
+    "store": "datastore",
+    "max_waiters": 0,
+    "retry_after_seconds": 5,
+    "sweep_seconds": 60,
+    "heartbeat_seconds": 10,
+    "confirm_timeout_seconds": 60,
+    "worker_timeout_seconds": 120,
+    "max_reply_bytes": 30_000_000,
+}
+
 
 class Settings(Struct, frozen=True, kw_only=True):
-    backend: Literal["embedded"] = "embedded"
+    backend: Literal["embedded", "gcp"] = "embedded"
+    store: Literal["sqlite", "datastore"] = "sqlite"
     data: str = "shardyard-data"
+    bucket: str = ""
+    tasks_location: str = ""
+    pubsub: bool = False
     require_tokens: bool = False
     behind_proxy: bool = False
 
@@ -33,12 +50,17 @@ class Settings(Struct, frozen=True, kw_only=True):
     retry_after_seconds: Seconds = 2
 
     max_body_bytes: Size = 4 * MIB
+    max_reply_bytes: Size | None = None
     max_json_depth: Annotated[int, Meta(ge=10, le=200)] = 32
     max_commands: Size = 2000
     max_expanded_bytes: Size = 16 * MIB
     max_shards: Size = 20
     max_virtual_device_shards: Size = 100
     max_argv_shards: Size = 1000
+
+    def __post_init__(self) -> None:
+        if self.backend == "gcp" and self.store != "datastore":
+            raise StartupError(f"SHARDYARD_STORE is {self.store!r}, but gcp needs 'datastore'.")
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str], **overrides: Any) -> Self:
@@ -51,16 +73,17 @@ class Settings(Struct, frozen=True, kw_only=True):
                     values[field.name] = msgspec.convert(text, field.type, strict=False)
                 except msgspec.ValidationError as error:
                     raise StartupError(f"{variable} is {text!r}. {error}.") from None
-        return cls(**values | {name: value for name, value in overrides.items() if value})
+        values |= {name: value for name, value in overrides.items() if value}
+        return cls(**_GCP_DEFAULTS | values if values.get("backend") == "gcp" else values)
 
     @property
     def keeps_records_in_folder(self) -> bool:
-        return self.backend == "embedded"
+        return self.store == "sqlite"
 
     @property
     def tokens_required(self) -> bool:
         """Even before the first is made, because callers may not be local."""
-        return self.require_tokens or self.behind_proxy
+        return self.require_tokens or self.behind_proxy or self.backend == "gcp"
 
     @property
     def beat_seconds(self) -> float:

@@ -24,7 +24,7 @@ from scheduler.records.placements import (
 from scheduler.records.requests import Command, Request, command_key
 from scheduler.records.tasks import Task, task_key
 from scheduler.rules import commands, placement
-from scheduler.rules.expansion import Plan
+from scheduler.rules.expansion import Plan, shards_to_run
 from scheduler.service import Service
 from scheduler.store import Store, Transaction
 
@@ -56,11 +56,12 @@ def place(
     """The placement of each of the request's commands, in order."""
     first_command_id = 1
     for info_index, info in enumerate(plan.submission.command_infos):
+        shards = shards_to_run(info)
         if info.pinned_serials:
-            yield from (Placement(serial, PlacementReason.PINNED) for serial in info.pinned_serials)
+            yield from (Placement(info.pinned_serials[s], PlacementReason.PINNED) for s in shards)
         elif info.is_sticky:
             placements = _pair(tx, plan, info_index, healths[info_index])
-            yield from placements
+            yield from (placements[shard] for shard in shards)
             if not info.shard_affinity_strict:
                 tx.put(
                     Watch(
@@ -72,8 +73,8 @@ def place(
                     )
                 )
         else:
-            yield from [None] * info.shard_count
-        first_command_id += info.shard_count
+            yield from [None] * len(shards)
+        first_command_id += len(shards)
 
 
 def _pairings_name(plan: Plan, info_index: int) -> str:
@@ -118,12 +119,14 @@ def _review(
     pairings = tx.require(Pairings, _pairings_name(plan, watch.info_index))
     spares, _ = placement.spares(healthy, watch.serials)
     moves = 0
-    for shard, serial in enumerate(watch.serials):
+    shards = shards_to_run(plan.submission.command_infos[watch.info_index])
+    for command_id, shard in enumerate(shards, watch.first_command_id):
+        serial = watch.serials[shard]
         if not spares or moves == _MOVES_PER_COMMIT:
             break
         if healthy.get(serial):
             continue
-        command = tx.require(Command, command_key(request.id, watch.first_command_id + shard))
+        command = tx.require(Command, command_key(request.id, command_id))
         if command.state is State.UNKNOWN or commands.is_waiting(command):
             watch.serials[shard] = spare = spares.popleft()
             _move(tx, plan, command, Placement(spare, PlacementReason.MOVED, serial))

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import msgspec
 
-from scheduler import outbox, sticky
-from scheduler.errors import ConflictError, InvalidError, NotFoundError
+from scheduler import inputs, lookup, outbox, splits, sticky
+from scheduler.errors import ConflictError, InvalidError
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.base import digest
 from scheduler.records.enums import CancelReason
 from scheduler.records.requests import Cancellation, Request
-from scheduler.records.submission import Receipt, Specification, Submission
+from scheduler.records.submission import Receipt, Submission
 from scheduler.records.system import REQUEST_QUEUE
 from scheduler.rules.expansion import Plan
 from scheduler.service import Service
@@ -39,10 +39,11 @@ def submit(
         max_concurrent_tasks=submission.max_concurrent_tasks or 0,
         affinity_tag=submission.affinity_tag or None,
         command_count=plan.command_count,
+        expects_tests=plan.expects_tests,
         created_at=now,
         updated_at=now,
     )
-    specification = service.plans.prepare(request.id, submission)
+    specification = service.plans.prepare(request.id, splits.placed(service, submission))
     receipt = None
     if idempotency_key is not None:
         receipt = Receipt(
@@ -65,6 +66,7 @@ def submit(
             return earlier.request_id
         else:
             tx.put(receipt)
+        inputs.attach(tx, request.id, submission)
         tx.put(request)
         tx.put(specification)
         outbox.post(tx, REQUEST_QUEUE, request.key, {"id": request.key}, now)
@@ -83,21 +85,23 @@ def expand(service: Service, request_id: int) -> None:
 
     For a request that is already expanded, it goes on with any release or cancel in progress.
     """
+    seen = lookup.request_record(service, request_id)
+    plan = service.plans.get(request_id)
+    survey: sticky.Survey = {}
+    refusal = None
+    # Before the transaction: a large plan takes seconds to parse, and no other write may wait.
+    if not (seen.expanded or seen.state.final):
+        try:
+            survey = _check(service, plan)  # The limits, or the fleet, may have changed.
+        except InvalidError as error:
+            refusal = Cancellation(CancelReason.INVALID_REQUEST, str(error))
 
     def body(tx: Transaction) -> None:
-        tx.prefetch([(Request, str(request_id)), (Specification, str(request_id))])
-        request = tx.get(Request, str(request_id))
-        if request is None:
-            raise NotFoundError(f"There is no request {request_id}.")
         with Lifecycle(service, tx, request_id) as lifecycle:
-            if request.expanded or request.state.final:
+            if lifecycle.request.expanded or lifecycle.request.state.final:
                 lifecycle.resume()
-                return
-            plan = service.plans.get(request_id, tx)
-            try:
-                survey = _check(service, plan)  # The limits, or the fleet, may have changed.
-            except InvalidError as error:
-                lifecycle.cancel(Cancellation(CancelReason.INVALID_REQUEST, str(error)))
+            elif refusal:
+                lifecycle.cancel(refusal)
             else:
                 lifecycle.expand(plan, sticky.place(service, tx, request_id, plan, survey))
 

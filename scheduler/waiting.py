@@ -35,7 +35,7 @@ class Poll:
         self.signal.set()
         if self.is_picky:
             return False
-        self.unclaimed.take(serials)
+        self.unclaimed.take(serials, task.requirements)
         self.woken_for.append(task)
         return True
 

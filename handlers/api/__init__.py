@@ -1,6 +1,11 @@
-"""The routes. Importing a module here is what declares its routes."""
+"""The routes. Every module here is imported, which is what declares its routes."""
 
-from handlers.api import admin, controls, cron, fleet, hosts, logs, queues, requests
+import importlib
+import pkgutil
+
 from handlers.routing import ROUTES
 
-__all__ = ["ROUTES", "admin", "controls", "cron", "fleet", "hosts", "logs", "queues", "requests"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["ROUTES"]

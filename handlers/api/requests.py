@@ -24,31 +24,35 @@ from scheduler.rules import access
 REQUEST = "requests/<request_id>"
 COMMAND = REQUEST + "/commands/<command_id>"
 _DEFAULT_ROWS = 200
-_KEY_HEADER = "Idempotency-Key"
+KEY_HEADER = "Idempotency-Key"
+
+
+def idempotency_key(call: Call) -> str | None:
+    try:
+        return Name().deserialize(call.http.headers.get(KEY_HEADER, "")) or None
+    except ValidationError as error:
+        raise InvalidError(f"{KEY_HEADER} {error.messages[0]}") from None
 
 
 @route(
     "POST",
     "new_multi_command_request",
     USERS,
-    headers=(_KEY_HEADER,),
+    headers=(KEY_HEADER,),
     takes=NewMultiCommandRequestSchema,
     gives=SubmittedSchema,
 )
 def submit_commands(call: Call, **message: Any) -> dict[str, Any]:
     """Submit a request of one or more command infos."""
-    try:
-        key = Name().deserialize(call.http.headers.get(_KEY_HEADER, ""))
-    except ValidationError as error:
-        raise InvalidError(f"{_KEY_HEADER} {error.messages[0]}") from None
+    key = idempotency_key(call)
     user = access.submitter(call.caller, message.get("user"))
     submission = msgspec.convert(message | {"user": user or ""}, Submission)
-    request_id = submit.submit(call.service, submission, key or None, call.caller.user)
+    request_id = submit.submit(call.service, submission, key, call.caller.user)
     return {"id": request_id, "api_module_version": "tfc-v2"}
 
 
 @route(
-    "POST", "requests", USERS, headers=(_KEY_HEADER,), takes=NewRequestSchema, gives=SubmittedSchema
+    "POST", "requests", USERS, headers=(KEY_HEADER,), takes=NewRequestSchema, gives=SubmittedSchema
 )
 def submit_command(call: Call, **message: Any) -> dict[str, Any]:
     """Submit a request of one command info, given beside the options."""

@@ -14,6 +14,7 @@ from handlers.schemas.fields import (
     Seconds,
     Text,
 )
+from handlers.schemas.suites import FindingsSchema
 
 _MAX_TEXT = 4095
 _MAX_COUNT = 10**12
@@ -62,6 +63,7 @@ class CommandEventSchema(Schema):
     time = Seconds()
     data = Nested(EventDataSchema)
     invocation_status = Dispensable(InvocationStatusSchema)
+    findings = Dispensable(FindingsSchema)
 
 
 class CommandEventsSchema(Schema):

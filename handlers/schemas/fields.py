@@ -69,6 +69,13 @@ class Name(Text):
         return super()._checked(text)
 
 
+class Digest(Text):
+    def _checked(self, text: str) -> str:
+        if not re.fullmatch("[0-9a-f]{64}", text):
+            _refuse(text, "use a SHA-256 in 64 lower-case hexadecimal digits")
+        return text
+
+
 class Remark(Text):
     """Text from a host, which has no way to correct it. It is mended and cut, never refused."""
 

@@ -26,6 +26,7 @@ class DeviceInfoSchema(Schema):
     device_serial = Name()
     run_target = Remark()
     state = Remark()
+    state_reason = Remark(1024)
     group_name = Remark()
     build_id = Remark()
     product = Remark()

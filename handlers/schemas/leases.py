@@ -3,13 +3,26 @@
 from typing import Any
 
 from handlers.schemas.base import Schema
-from handlers.schemas.fields import Choice, Id, Int64, List, Name, Seconds, Text
+from handlers.schemas.fields import Choice, Id, Int64, List, Name, Nested, Seconds, Text
 from handlers.schemas.fleet import MAX_CLUSTERS, MAX_DEVICES, DeviceInfoSchema
 from handlers.schemas.requests import MAX_WAIT_SECONDS, shard
-from handlers.schemas.submissions import PairSchema
+from handlers.schemas.submissions import MAX_BYTES, PairSchema, TestResourceSchema
 from scheduler.lease import Lease
 from scheduler.records.enums import RequestType
 from scheduler.records.submission import Environment
+
+
+class ResourcesSchema(Schema):
+    millicpus = Int64(0, MAX_BYTES)
+    gpus = Int64(0, MAX_BYTES)
+    memory_bytes = Int64(0, MAX_BYTES)
+    disk_bytes = Int64(0, MAX_BYTES)
+
+
+class CapacitySchema(Schema):
+    total = Nested(ResourcesSchema)
+    free = Nested(ResourcesSchema)
+    default_millicpus = Int64(0, 1000)
 
 
 class OfferSchema(Schema):
@@ -19,6 +32,9 @@ class OfferSchema(Schema):
     device_infos = List(DeviceInfoSchema, MAX_DEVICES)
     num_tasks = Int64()
     features = List(Name(), 100)
+    capacity = Nested(CapacitySchema)
+    worker_id = Name()
+    replaces = List(Name(), 20)
     lease_id = Name()
     wait_seconds = Seconds(MAX_WAIT_SECONDS)
 
@@ -40,6 +56,17 @@ class TaskSchema(Schema):
     argv = List(Text())
     env_vars = List(PairSchema)
     invocation_timeout_millis = Int64()
+    setup_scripts = List(Text())
+    test_resources = List(TestResourceSchema)
+    output_file_patterns = List(Text())
+    inputs = Text()
+    outputs = List(Text())
+    max_log_bytes = Int64()
+    resources = Nested(ResourcesSchema)
+    image = Text()
+    result_patterns = List(Text())
+    ok_exit_codes = List(Int64())
+    split_files = List(Text())
 
     def flatten(self, lease: Lease) -> dict[str, Any]:
         attempt, submission = lease.attempt, lease.command.plan.submission
@@ -57,9 +84,21 @@ class TaskSchema(Schema):
         if not attempt.on_worker:
             return values | {"argv": None}
         environment = submission.test_environment or Environment()
+        info = lease.command.info
         return values | {
             "env_vars": environment.env_vars,
             "invocation_timeout_millis": environment.invocation_timeout_millis,
+            "setup_scripts": environment.setup_scripts,
+            "output_file_patterns": environment.output_file_patterns,
+            "test_resources": submission.test_resources,
+            "inputs": info.inputs,
+            "outputs": info.outputs,
+            "max_log_bytes": info.max_log_bytes,
+            "resources": lease.command.requirements.resources or None,
+            "image": info.image,
+            "result_patterns": info.result_patterns,
+            "ok_exit_codes": info.ok_exit_codes,
+            "split_files": [file.path for file in lease.command.plan.files(lease.command.command)],
         }
 
 

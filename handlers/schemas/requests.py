@@ -20,13 +20,14 @@ from scheduler.records.enums import (
 from scheduler.records.placements import PlacementReason
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Requirements
-from scheduler.rules import access, command_lines
+from scheduler.rules import access, command_lines, requests
 from scheduler.rules.expansion import Plan
 
 MAX_WAIT_SECONDS = 60
 MAX_PAGE_SIZE = 1000
 _MAX_OFFSET = 10_000
 _MAX_POSITION = 10**15
+_UNSET_AT_ZERO = ("cpus", "gpus", "memory_bytes", "disk_bytes")
 
 
 class RequestPathSchema(Schema):
@@ -118,6 +119,12 @@ def _outcome(record: Request | Command) -> dict[str, Any]:
     return values
 
 
+class ArtifactsSchema(Schema):
+    digest = Text(required=True)
+    file_count = Int64(required=True)
+    size_bytes = Int64(required=True)
+
+
 class AttemptSchema(_WorkSchema):
     request_id = Id(required=True)
     command_id = Id(required=True)
@@ -137,6 +144,7 @@ class AttemptSchema(_WorkSchema):
     device_lost_detected = Int64()
     exit_code = Int64()
     log_bytes = Int64()
+    artifacts = Nested(ArtifactsSchema)
 
     def flatten(self, attempt: Attempt) -> dict[str, Any]:
         derived = {"task_id": attempt.task_key, "device_serial": attempt.device_serials[0]}
@@ -189,6 +197,7 @@ class CommandSchema(_OutcomeSchema):
     run_count = Int64()
     shard_count = Int64()
     shard_index = Int64()
+    shard_position = Int64()
     affinity_tag = Text()
     error_reason = Choice(ErrorReason)
     attempt_count = Int64()
@@ -198,6 +207,8 @@ class CommandSchema(_OutcomeSchema):
         values = _outcome(view.command) | demands(view.requirements) | shard(view)
         if not view.info.argv:
             del values["argv"]
+        if view.info.shard_indexes and len(view.plan.submission.command_infos) == 1:
+            values["shard_position"] = view.command.shard_index  # Its id does not tell.
         return values | {"name": view.info.name, "affinity_tag": view.plan.submission.affinity_tag}
 
 
@@ -224,15 +235,18 @@ class _SummarySchema(_OutcomeSchema):
     user = Text(required=True)
     tags = List(Text())
     command_count = Int64()
+    verdict_reason = Text()
     state_stats = List(StateCountSchema)
 
 
 def _summary(request: Request) -> dict[str, Any]:
-    return _outcome(request) | {"state_stats": state_stats(request)}
+    reason = "No shard reported a test." if requests.lacks_tests(request) else None
+    return _outcome(request) | {"state_stats": state_stats(request), "verdict_reason": reason}
 
 
 class RequestSchema(_SummarySchema):
     type = Choice(RequestType)
+    retry_of = Id()
     priority = Int64()
     queue_timeout_seconds = Int64()
     max_retry_on_test_failures = Int64()
@@ -257,6 +271,8 @@ class RequestSchema(_SummarySchema):
             values["command_line"] = infos[0]["command_line"] or command_lines.join(
                 infos[0]["argv"]
             )
+            if origin := view.plan.submission.origin:
+                values["retry_of"] = origin.request_id
             if not view.shows_values and (context := view.plan.submission.prev_test_context):
                 values["prev_test_context"] = access.hidden_context(context)
         return values | {"commands": view.commands, "command_attempts": view.attempts}
@@ -264,7 +280,9 @@ class RequestSchema(_SummarySchema):
 
 def _command_infos(plan: Plan) -> list[dict[str, Any]]:
     return [
-        asdict(info) | demands(plan.requirements(place))
+        asdict(info)
+        | demands(plan.requirements(place))
+        | {name: getattr(info, name) or None for name in _UNSET_AT_ZERO}
         for place, info in enumerate(plan.submission.command_infos)
     ]
 

@@ -6,11 +6,25 @@ from flask import current_app
 from marshmallow import ValidationError, pre_load
 
 from handlers.schemas.base import Schema
-from handlers.schemas.fields import MAX_INT64, Choice, Flag, Id, Int64, List, Name, Nested, Text
+from handlers.schemas.fields import (
+    MAX_INT64,
+    Choice,
+    Digest,
+    Flag,
+    Id,
+    Int64,
+    List,
+    Name,
+    Nested,
+    Text,
+)
 from scheduler.records.enums import ConfigObjectType, LogLevel, RequestType
 from scheduler.rules.expansion import MAX_PRIORITY, MAX_RUN_COUNT
 from scheduler.rules.requirements import MAX_SLOTS
+from scheduler.rules.splitting import MAX_FILES
 
+MAX_PROCESSORS = 100_000
+MAX_BYTES = 2**60
 _MAX_CONDITIONS = 100
 _YEAR_SECONDS = 365 * 24 * 3600
 # Tradefed fails a task whose level it does not know.
@@ -100,6 +114,11 @@ class TestBenchSchema(Schema):
     host = Nested(BenchHostSchema)
 
 
+class SplitFileSchema(Schema):
+    path = Text(4096, required=True)
+    size_bytes = Int64()
+
+
 class CommandInfoSchema(Schema):
     name = Name()
     command_line = Text()
@@ -108,6 +127,18 @@ class CommandInfoSchema(Schema):
     run_target = Text()
     run_count = Int64(1, MAX_RUN_COUNT)
     shard_count = Int64(-MAX_INT64)
+    shard_indexes = List(Int64())
+    split_files = List(SplitFileSchema, MAX_FILES, load_only=True)  # Commands show theirs.
+    inputs = Digest()
+    outputs = List(Text(4096), 100)
+    max_log_bytes = Int64(1024)
+    cpus = Int64(0, MAX_PROCESSORS)
+    gpus = Int64(0, MAX_PROCESSORS)
+    memory_bytes = Int64(0, MAX_BYTES)
+    disk_bytes = Int64(0, MAX_BYTES)
+    image = Name()
+    result_patterns = List(Text(4096), 100)
+    ok_exit_codes = List(Int64(0, 255), 256)
     allow_partial_device_match = Flag()
     test_bench = Nested(TestBenchSchema)
     test_bench_attributes = List(Text(), _MAX_CONDITIONS)

@@ -8,26 +8,8 @@
 Importing any module here imports them all, so no record is ever stored without its indexes.
 """
 
-from scheduler.records import (
-    access,
-    attempts,
-    controls,
-    fleet,
-    placements,
-    requests,
-    submission,
-    system,
-    tasks,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "access",
-    "attempts",
-    "controls",
-    "fleet",
-    "placements",
-    "requests",
-    "submission",
-    "system",
-    "tasks",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -16,6 +16,7 @@ from scheduler.records.base import (
 )
 from scheduler.records.enums import ErrorType, State
 from scheduler.records.requests import Counts, command_key
+from scheduler.records.suites import Findings
 from scheduler.records.tasks import task_key
 
 
@@ -67,6 +68,15 @@ class Event(Value, kw_only=True):
     """By the host's clock. It orders the events of one attempt, and nothing else."""
     data: Report = Report()
     invocation_status: InvocationStatus | None = None
+    findings: Findings | None = None
+
+
+class Artifacts(Struct, frozen=True):
+    """The bundle that an attempt left, in the space of its request."""
+
+    digest: str
+    file_count: int
+    size_bytes: int
 
 
 class Attempt(Record, kw_only=True):
@@ -97,6 +107,7 @@ class Attempt(Record, kw_only=True):
     expires_at: Timestamp | None = None
     """Set exactly while it is not final."""
     log_bytes: int = 0
+    artifacts: Artifacts | None = None
 
     created_at: Timestamp
     updated_at: Timestamp
@@ -134,7 +145,7 @@ def attempts_by_command(attempt: Attempt) -> Iterator[str]:
     yield position(attempt.request_id, attempt.command_id, attempt.number)
 
 
-@index(Attempt)
+@index(Attempt, sequential=True)
 def attempts_by_age(attempt: Attempt) -> Iterator[str]:
     yield _newest_first(attempt)
 
@@ -158,7 +169,7 @@ def live_attempts_by_holder(attempt: Attempt) -> Iterator[str]:
             yield position("token", attempt.token_id, attempt.request_id, attempt.command_id)
 
 
-@index(Attempt)
+@index(Attempt, sequential=True)
 def attempts_by_deadline(attempt: Attempt) -> list[str]:
     return due(attempt.expires_at)
 

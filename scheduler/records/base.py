@@ -79,6 +79,8 @@ class Index(Generic[R]):
     kind: type[R]
     name: str
     positions: Callable[[R], Iterable[str]]
+    sequential: bool = False
+    """New positions all fall near one end, as times do. A store may spread it out for that."""
 
     def entries(self, record: R) -> list[str]:
         """The record's positions, each made unique by its key."""
@@ -88,11 +90,13 @@ class Index(Generic[R]):
 INDEXES: defaultdict[type[Record], list[Index[Any]]] = defaultdict(list)
 
 
-def index(kind: type[R]) -> Callable[[Callable[[R], Iterable[str]]], Index[R]]:
+def index(
+    kind: type[R], *, sequential: bool = False
+) -> Callable[[Callable[[R], Iterable[str]]], Index[R]]:
     """Declares an index. The function's name is the index's name in every store."""
 
     def declare(positions: Callable[[R], Iterable[str]]) -> Index[R]:
-        declared = Index(kind, positions.__name__, positions)
+        declared = Index(kind, positions.__name__, positions, sequential)
         INDEXES[kind].append(declared)
         return declared
 

@@ -16,6 +16,7 @@ from scheduler.records.base import (
 )
 from scheduler.records.controls import Control, Drain, Hold
 from scheduler.records.enums import HostState
+from scheduler.records.resources import Capacity
 from scheduler.records.submission import Pair
 
 AVAILABLE = "Available"
@@ -30,6 +31,8 @@ class DeviceInfo(Value, kw_only=True):
     device_serial: str = ""
     run_target: str | None = None
     state: str | None = None
+    state_reason: str | None = None
+    """Why a Shardyard worker has taken it out of service."""
     group_name: str | None = None
     build_id: str | None = None
     product: str | None = None
@@ -51,6 +54,11 @@ class Offer(Value, kw_only=True):
     device_infos: list[DeviceInfo] = []
     features: list[str] = []
     """Only a Shardyard worker names any."""
+    capacity: Capacity = Capacity()
+    worker_id: str | None = None
+    """New each time that a worker starts."""
+    replaces: list[str] = []
+    """The ids of its predecessors, which it knows to have stopped."""
     num_tasks: int | None = None
     lease_id: str
     wait_seconds: float = 0
@@ -100,6 +108,8 @@ class Host(Record, kw_only=True):
     hidden: bool = False
 
     features: list[str] = []
+    capacity: Capacity = Capacity()
+    worker_id: str | None = None
     devices: dict[str, DeviceInfo] = {}
     """By full serial, its latest word on each device, in a lease call or a snapshot."""
     controls: dict[str, Control] = {}
@@ -129,7 +139,7 @@ class Host(Record, kw_only=True):
         return host_key(self.hostname)
 
 
-@index(Host)
+@index(Host, sequential=True)
 def hosts_by_deadline(host: Host) -> list[str]:
     return due(host.expires_at)
 

@@ -57,6 +57,8 @@ class Request(Record, kw_only=True):
     max_concurrent_tasks: int = 0
     affinity_tag: str | None = None
     command_count: int
+    expects_tests: bool = False
+    """It fails unless some command reports a test."""
 
     state: State = State.UNKNOWN
     verdict: Verdict | None = None
@@ -98,7 +100,7 @@ def _newest_first(request: Request) -> str:
     return position(descending(microseconds(request.created_at)), descending(request.id))
 
 
-@index(Request)
+@index(Request, sequential=True)
 def requests_by_age(request: Request) -> Iterator[str]:
     yield _newest_first(request)
 
@@ -108,9 +110,21 @@ def requests_by_user(request: Request) -> Iterator[str]:
     yield position(request.user) + _newest_first(request)
 
 
-@index(Request)
+@index(Request, sequential=True)
 def requests_by_state(request: Request) -> Iterator[str]:
     yield position(request.state) + _newest_first(request)
+
+
+@index(Request, sequential=True)
+def requests_by_verdict(request: Request) -> Iterator[str]:
+    if request.verdict:
+        yield position(request.verdict) + _newest_first(request)
+
+
+@index(Request)
+def requests_by_tag(request: Request) -> Iterator[str]:
+    for tag in request.tags:
+        yield position(tag) + _newest_first(request)
 
 
 def command_key(request_id: int, command_id: int) -> str:
@@ -177,7 +191,7 @@ def commands_by_finish(command: Command) -> Iterator[str]:
         yield position(command.request_id, command.finish_number)
 
 
-@index(Command)
+@index(Command, sequential=True)
 def commands_by_deadline(command: Command) -> list[str]:
     return due(command.expires_at)
 

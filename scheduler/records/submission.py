@@ -88,6 +88,15 @@ class Bench(Value, kw_only=True):
     host: BenchHost | None = None
 
 
+class SplitFile(Value, kw_only=True):
+    """The server fills in the shard, and the weight that it went by, before it stores a split."""
+
+    path: str
+    size_bytes: int = 0
+    shard_index: int | None = None
+    weight: float = 1
+
+
 class CommandInfo(Value, kw_only=True):
     name: str | None = None
     command_line: str | None = None
@@ -96,6 +105,20 @@ class CommandInfo(Value, kw_only=True):
     run_target: str | None = None
     run_count: int = 1
     shard_count: int = 1
+    shard_indexes: list[int] = []
+    """The only shards to run, if not all."""
+    split_files: list[SplitFile] = []
+    inputs: str | None = None
+    """The digest of the bundle that its tasks start with."""
+    outputs: list[str] = []
+    result_patterns: list[str] = []
+    max_log_bytes: int | None = None
+    cpus: int = 0
+    gpus: int = 0
+    memory_bytes: int = 0
+    disk_bytes: int = 0
+    image: str | None = None
+    ok_exit_codes: list[int] = []
     allow_partial_device_match: bool = False
     test_bench: Bench | None = None
     test_bench_attributes: list[str] = []
@@ -108,8 +131,17 @@ class CommandInfo(Value, kw_only=True):
         return bool(self.shard_affinity_key) and not self.pinned_serials
 
 
+class Origin(Value, kw_only=True):
+    """The request that a retry follows."""
+
+    request_id: int
+    has_tests: bool = False
+    """Whether the shards that are not run again have reported a test."""
+
+
 class Submission(Value, kw_only=True):
     user: str
+    origin: Origin | None = None
     command_infos: list[CommandInfo]
     name: str | None = None
     tags: list[str] = []

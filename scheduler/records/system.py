@@ -25,7 +25,7 @@ class Message(Record, kw_only=True):
         return f"{self.queue}/{self.name}"
 
 
-@index(Message)
+@index(Message, sequential=True)
 def messages_by_deadline(message: Message) -> list[str]:
     return due(message.due_at)
 

@@ -27,6 +27,7 @@ from scheduler.records.base import (
     position,
 )
 from scheduler.records.requests import Counts, command_key
+from scheduler.records.resources import NO_RESOURCES, Resources
 
 # Lower is more selective. A lab's own dimensions rank in the middle, at 0.
 _ANCHOR_RANKS = {
@@ -67,6 +68,7 @@ class Requirements(Struct, frozen=True, omit_defaults=True):
     allow_partial: bool = False
     features: tuple[str, ...] = ()
     affinity_tag: str | None = None
+    resources: Resources = NO_RESOURCES
 
     @property
     def slot_count(self) -> int:

@@ -5,8 +5,10 @@ from enum import StrEnum
 
 import msgspec
 
+from scheduler.errors import ConflictError
 from scheduler.records.base import Timestamp
 from scheduler.records.controls import Control
+from scheduler.records.enums import HostState
 from scheduler.records.fleet import ALLOCATED, AVAILABLE, GONE, DeviceInfo, Host, Offer
 from scheduler.rules.devices import full_serial
 
@@ -54,6 +56,17 @@ def is_healthy(host: Host, device: DeviceInfo) -> bool:
     return device.state in ALIVE and not control_of(host, device.device_serial).quarantine
 
 
+def require_name_is_free(host: Host, offer: Offer, now: Timestamp) -> None:
+    """Two workers under one name would each end the other's polls and deny its devices."""
+    is_stranger = offer.worker_id and host.worker_id not in (None, offer.worker_id, *offer.replaces)
+    if is_stranger and host.state is HostState.RUNNING and now < (host.expires_at or 0):
+        raise ConflictError(
+            f'Another worker is running as "{host.hostname}"; it was heard from '
+            f"{now - host.seen_at:.0f} s ago. Choose another --name. If it has died, its name is "
+            f"free in {(host.expires_at or 0) - now:.0f} s."
+        )
+
+
 def latest_offer(host: Host) -> Offer:
     """The lease call that the host would make now, as far as is known."""
     return Offer(
@@ -62,6 +75,7 @@ def latest_offer(host: Host) -> Offer:
         next_cluster_ids=host.next_cluster_ids,
         device_infos=list(host.devices.values()),
         features=host.features,
+        capacity=host.capacity,
         lease_id="",
     )
 

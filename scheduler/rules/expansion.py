@@ -1,20 +1,24 @@
 """Checks a submission, and derives from it the commands, their words and their requirements."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from scheduler.errors import InvalidError, TooLargeError
 from scheduler.records.base import Timestamp
 from scheduler.records.enums import RequestType
 from scheduler.records.requests import Command
-from scheduler.records.submission import CommandInfo, Environment, Submission
+from scheduler.records.submission import CommandInfo, Environment, SplitFile, Submission
 from scheduler.records.tasks import Requirements
-from scheduler.rules import command_lines, matching, requirements
+from scheduler.rules import command_lines, matching, requirements, splitting
 
 MAX_RUN_COUNT = 10_000
 MAX_PRIORITY = 1000
 DEFAULT_QUEUE_TIMEOUT_SECONDS = 7200
 _MAX_STICKY_INFOS = 20  # Each means a survey of the fleet.
+_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)  # It must not pass for an option.
 _VIRTUAL_RUN_TARGETS = ("RemoteAvdIDevice", "TcpDevice")
 
 
@@ -31,6 +35,10 @@ class Limits(Protocol):
     def max_argv_shards(self) -> int: ...
 
 
+def shards_to_run(info: CommandInfo) -> Sequence[int]:
+    return info.shard_indexes or range(info.shard_count)
+
+
 class _Parsed(NamedTuple):
     requirements: Requirements
     line: command_lines.CommandLine | None
@@ -45,7 +53,25 @@ class Plan:
 
     @property
     def command_count(self) -> int:
-        return sum(info.shard_count for info in self.submission.command_infos)
+        return sum(len(shards_to_run(info)) for info in self.submission.command_infos)
+
+    @property
+    def expects_tests(self) -> bool:
+        origin = self.submission.origin
+        has_reports = any(info.result_patterns for info in self.submission.command_infos)
+        return has_reports and not (origin and origin.has_tests)
+
+    def files(self, command: Command) -> list[SplitFile]:
+        """The command's share of a split."""
+        return self._files_by_shard.get((command.info_index, command.shard_index), [])
+
+    @cached_property
+    def _files_by_shard(self) -> dict[tuple[int, int | None], list[SplitFile]]:
+        files = defaultdict(list)
+        for info_index, info in enumerate(self.submission.command_infos):
+            for file in info.split_files:
+                files[info_index, file.shard_index].append(file)
+        return files
 
     def requirements(self, info_index: int) -> Requirements:
         return self._parse(info_index).requirements
@@ -60,7 +86,8 @@ class Plan:
         info = self.submission.command_infos[command.info_index]
         if line := self._parse(command.info_index).line:
             return line.for_shard(command.shard_index, info.shard_count)
-        return command_lines.fill_placeholders(info.argv, command.shard_index, info.shard_count)
+        argv = command_lines.fill_placeholders(info.argv, command.shard_index, info.shard_count)
+        return splitting.with_files(argv, self.files(command)) if info.split_files else argv
 
     def commands(self, request_id: int, now: Timestamp) -> Iterator[Command]:
         """One pending command for each shard, in the order of the infos."""
@@ -68,7 +95,7 @@ class Plan:
         shards = (
             (info_index, info, shard_index)
             for info_index, info in enumerate(submission.command_infos)
-            for shard_index in range(info.shard_count)
+            for shard_index in shards_to_run(info)
         )
         for command_id, (info_index, info, shard_index) in enumerate(shards, 1):
             yield Command(
@@ -107,7 +134,7 @@ class Plan:
             except InvalidError as error:
                 raise InvalidError(f"command_infos[{info_index}].{error}") from None
             text = info.command_line or " ".join(info.argv)
-            expanded_bytes += len(text.encode()) * info.shard_count
+            expanded_bytes += len(text.encode()) * info.shard_count + splitting.size_bytes(info)
         if self.command_count > limits.max_commands:
             raise _too_many(self.command_count, limits)
         if expanded_bytes > limits.max_expanded_bytes:
@@ -129,6 +156,12 @@ class Plan:
             raise InvalidError("command_line has nothing to run besides scheduling options.")
         if not 1 <= info.run_count <= MAX_RUN_COUNT:
             raise InvalidError(f"run_count is {info.run_count}; use 1 to {MAX_RUN_COUNT}.")
+        chosen = info.shard_indexes
+        if chosen and (chosen != sorted(set(chosen)) or chosen[-1] >= info.shard_count):
+            raise InvalidError("shard_indexes must ascend, and stay below shard_count.")
+        if info.image is not None and not _IMAGE.fullmatch(info.image):
+            raise InvalidError(f'image is "{info.image}", which is no name of an image.')
+        splitting.check(info)
 
         limiter, most = f'run target "{wanted.run_target[:100]}"', limits.max_shards
         if info.argv:
@@ -150,6 +183,12 @@ class Plan:
                 except InvalidError as error:
                     raise InvalidError(f"command_line {error}") from None
             features = [matching.ARGV] if info.argv else []
+            if info.split_files or info.result_patterns or info.ok_exit_codes:
+                features.append(matching.SUITES)
+            if info.inputs or info.outputs or info.max_log_bytes:
+                features.append(matching.FILES)
+            if info.image:
+                features.append(matching.CONTAINERS)
             if (managed or info.argv) and self._uses_managed_features():
                 features.append(matching.MANAGED)
             self._parsed[info_index] = _Parsed(

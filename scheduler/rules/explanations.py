@@ -10,7 +10,7 @@ from scheduler.records.base import Timestamp
 from scheduler.records.fleet import Host
 from scheduler.records.tasks import Task
 from scheduler.rules import availability
-from scheduler.rules.misfits import RuledOut
+from scheduler.rules.misfits import RuledOut, amounts
 from scheduler.rules.standing import Reason, Standing
 
 _NAMES_SHOWN = 3
@@ -84,13 +84,15 @@ def waiting_for(
             )
             if task.requirements.slot_count > 1:
                 subject = f"Too many of the {count:,} fitting devices are"
+            if need := task.requirements.resources:
+                subject = f"It needs {amounts(need)}, and the hosts that have that much are"
             clause = f"{subject} busy" + (f", with {', '.join(users)}" if users else "")
             if task.held_by:
                 clause += f"; {task.held_by} is keeping devices for it"
         case Reason.AVOIDING:
             clause = f"It errored on {serial}, and for a moment waits for another device"
         case Reason.HELD:
-            clause = f"{serial} is being kept for an older task that needs several devices"
+            clause = f"{serial} is being kept for an older task that needs more of its host"
         case Reason.TAGGED if control.tag:
             clause = f'{serial} is taken by the affinity tag "{control.tag}"'
         case Reason.TAGGED:
@@ -109,6 +111,8 @@ def waiting_for(
             clause = f'The lab "{host.lab_name}" of {host.hostname} is on the blocklist'
         case _:
             clause = f"{serial} on {host.hostname} fits, but is offline"
+            if device := host.devices.get(serial):
+                clause += _aside(device.state_reason)
     others = [f"{n:,} {reason.lower()}" for reason, n in fitting.items() if reason != best.reason]
     if others and best.reason is not Reason.COULD_RUN:
         clause += f" (others that fit: {', '.join(others)})"

@@ -17,6 +17,12 @@ ARGV = "argv"
 """The feature of running a list of words as it is."""
 MANAGED = "managed"
 """The feature of fetching test resources, running set-up scripts and collecting output files."""
+SUITES = "suites"
+"""The feature of reading test reports, accepting other exit statuses and timing a split's files."""
+FILES = "files"
+"""The feature of starting from inputs, leaving artifacts and capping a log."""
+CONTAINERS = "containers"
+"""The feature of running a task in an image."""
 _TRADEFED_FEATURES = frozenset({MANAGED})
 
 
@@ -43,6 +49,8 @@ class Pool:
     def __init__(self, offer: Offer, counting: Container[str | None] | None = (AVAILABLE,)) -> None:
         """`counting` says which states count as free; None, that all do."""
         self._features = frozenset(offer.features) or _TRADEFED_FEATURES
+        is_as_if_idle = counting is None or ALLOCATED in counting
+        self.capacity = offer.capacity.idle if is_as_if_idle else offer.capacity
         self._groups = [
             free
             for members in _grouped(offer.device_infos)
@@ -67,9 +75,9 @@ class Pool:
         groups = [sorted(group, key=liked, reverse=True) for group in self._groups]
         return self._with(sorted(groups, key=lambda group: liked(group[0]), reverse=True))
 
-    def without_groups_of(self, serials: Iterable[str]) -> "Pool":
+    def without(self, serials: Iterable[str], requirements: Requirements) -> "Pool":
         rest = self._with(self._groups)
-        rest.take(serials)
+        rest.take(serials, requirements)
         return rest
 
     def _with(self, groups: list[list[FreeDevice]]) -> "Pool":
@@ -80,6 +88,8 @@ class Pool:
     def match(self, requirements: Requirements) -> list[str] | None:
         """The serials that would serve, in slot order, or None."""
         if not self.has_features_for(requirements):
+            return None
+        if not self.capacity.has_room_for(requirements.resources):
             return None
         if requirements.slot_count == 1:  # Nearly always, and it needs no search.
             slot = requirements.groups[0][0]
@@ -96,8 +106,9 @@ class Pool:
             return None
         return [serial for pair in pairs for serial in serials(*pair) or ()]
 
-    def take(self, serials: Iterable[str]) -> None:
+    def take(self, serials: Iterable[str], requirements: Requirements) -> None:
         """A task has the whole of every group that it touches."""
+        self.capacity = self.capacity.after(requirements.resources)
         taken = set(serials)
         self._groups = [
             group for group in self._groups if taken.isdisjoint(device.serial for device in group)

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from scheduler.records.resources import Resources
 from scheduler.records.tasks import Condition, Requirements, Slot
 from scheduler.rules import devices
 from scheduler.rules.matching import FreeDevice, Pool
@@ -40,7 +41,21 @@ def ruled_out(requirements: Requirements, pools: Sequence[Pool]) -> list[RuledOu
                     *steps,
                     RuledOut(f"a host with {' and '.join(requirements.features)}", left),
                 ]
+            need = requirements.resources
+            roomy = [pool for pool in able if pool.capacity.has_room_for(need)]
+            if not any(device.fills(slot) for pool in roomy for device in pool.devices):
+                return [*steps, RuledOut(f"a host with {amounts(need)}", left)]
     return []
+
+
+def amounts(need: Resources) -> str:
+    """Such as `4 CPUs and 2 GiB of memory`."""
+    counts = {"CPU": need.millicpus // 1000, "GPU": need.gpus}
+    sizes = {"memory": need.memory_bytes, "disk": need.disk_bytes}
+    return " and ".join(
+        [f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items() if n]
+        + [f"{size / 2**30:.3g} GiB of {noun}" for noun, size in sizes.items() if size]
+    )
 
 
 def _narrow(slot: Slot, candidates: list[FreeDevice]) -> tuple[list[RuledOut], int]:

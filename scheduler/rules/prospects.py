@@ -19,8 +19,8 @@ TAG_SECONDS = 3600
 
 
 def is_large(requirements: Requirements) -> bool:
-    """Whether smaller tasks could starve it, by taking its devices one by one as they come free."""
-    return requirements.slot_count > 1
+    """Whether smaller tasks could starve it, by taking what it needs as that comes free."""
+    return requirements.slot_count > 1 or bool(requirements.resources)
 
 
 class Prospects:
@@ -61,8 +61,8 @@ class Prospects:
     def match(self, task: Task) -> list[str] | None:
         """The serials that the task would get now, in slot order."""
         pool = self.free
-        if self.keeps_from(task) and self.hold:
-            pool = pool.without_groups_of(self.hold.serials)
+        if self.hold and self.held_for and self.keeps_from(task):
+            pool = pool.without(self.hold.serials, self.held_for.requirements)
         if avoided := self.avoided_by(task):
             pool = pool.only(lambda device: device.serial not in avoided)
         return self.match_in(pool, task.requirements)
@@ -92,7 +92,7 @@ class Prospects:
         return usable.preferring(lambda device: self._tag_on(device) == tag).match(requirements)
 
     def take(self, task: Task, serials: list[str]) -> None:
-        self.free.take(serials)
+        self.free.take(serials, task.requirements)
         if tag := task.requirements.affinity_tag:
             controls = (availability.control_of(self.host, serial) for serial in serials)
             self._newly_tagged[tag] += sum(control.tag is None for control in controls)

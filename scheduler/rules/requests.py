@@ -38,6 +38,21 @@ def state(request: Request) -> State:
     return State.CANCELED if request.commands_in(State.CANCELED) else State.COMPLETED
 
 
+def lacks_tests(request: Request) -> bool:
+    """Whether it ran cleanly, and yet none of the tests that it was for were reported."""
+    return (
+        request.expects_tests
+        and request.state is State.COMPLETED
+        and request.worst_verdict is not Verdict.FAILED
+        and not (request.counts and request.counts.total_test_count)
+    )
+
+
+def verdict(request: Request) -> Verdict:
+    """Of a request whose commands are all final."""
+    return Verdict.FAILED if lacks_tests(request) else request.worst_verdict
+
+
 def room(request: Request) -> int:
     """How many pending commands may be released now."""
     pending = request.commands_in(State.UNKNOWN)

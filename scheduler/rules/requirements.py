@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import msgspec
 
 from scheduler.errors import InvalidError
+from scheduler.records.resources import NO_RESOURCES, Resources
 from scheduler.records.submission import Bench, CommandInfo
 from scheduler.records.tasks import NUMERIC_ATTRIBUTE, Condition, Requirements, Slot
 from scheduler.rules.devices import number
@@ -44,7 +45,10 @@ def parse(
 
     if (slot_count := sum(map(len, groups))) > MAX_SLOTS:
         raise InvalidError(f"{field} asks for {slot_count} devices; the most is {MAX_SLOTS}.")
-    requirements = Requirements(cluster, groups, info.allow_partial_device_match, features, tag)
+    resources = Resources(1000 * info.cpus, info.gpus, info.memory_bytes, info.disk_bytes)
+    requirements = Requirements(
+        cluster, groups, info.allow_partial_device_match, features, tag, resources or NO_RESOURCES
+    )
     if len(msgspec.json.encode(requirements)) > MAX_BYTES:
         raise _too_long(field)
     return requirements

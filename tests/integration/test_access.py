@@ -11,58 +11,9 @@ from scheduler import tokens
 from scheduler.errors import InvalidError
 from scheduler.records.access import Caller, Role, Token
 from tests.integration.lab import API, device, info
+from tests.integration.routes import ADMIN, HOST, USER, VIEWER, areas
 
-VIEWER, USER, HOST, ADMIN = "viewer", "user", "host", "admin"
-READ = {VIEWER, USER, ADMIN}
-R, C = "requests/<request_id>", "requests/<request_id>/commands/<command_id>"
-
-# Written out apart from the routes, so that a new route or a wider role has to be stated twice.
-EXPECTED = {
-    "GET /healthz": {None, *READ, HOST},
-    "GET /openapi.json": {*READ, HOST},
-    "POST new_multi_command_request": {USER, ADMIN},
-    "POST requests": {USER, ADMIN},
-    f"GET {R}/cancel": {USER, ADMIN},
-    f"POST {R}/cancel": {USER, ADMIN},
-    "GET requests": READ,
-    f"GET {R}": READ,
-    f"GET {R}/status": READ,
-    f"GET {R}/commands": READ,
-    f"GET {R}/commands/state_counts": READ,
-    f"GET {R}/invocation_status": READ,
-    f"GET {C}/command_attempts": READ,
-    f"GET {C}/command_attempts/<attempt_id>/log": READ,
-    f"GET {R}/why": READ,
-    "POST hosts/<hostname>/drain": {ADMIN},
-    "POST hosts/<hostname>/undrain": {ADMIN},
-    "POST devices/<device_serial>/quarantine": {ADMIN},
-    "POST devices/<device_serial>/reserve": {USER, ADMIN},
-    "POST devices/<device_serial>/release": {USER, ADMIN},
-    "GET commandAttempts": READ,
-    "GET hosts/<hostname>": READ,
-    "GET devices/<device_serial>": READ,
-    f"GET {C}": {*READ, HOST},
-    f"GET {R}/test_environment": {*READ, HOST},
-    f"GET {R}/test_resources": {*READ, HOST},
-    f"GET {C}/test_context": {*READ, HOST},
-    f"POST {C}/test_context": {HOST, ADMIN},
-    f"POST {C}/command_attempts/<attempt_id>/log": {HOST, ADMIN},
-    "POST tasks/leasehosttasks": {HOST, ADMIN},
-    "POST command_events": {HOST, ADMIN},
-    "POST host_events": {HOST, ADMIN},
-    f"POST {R}": {ADMIN},
-    "POST requests/poke": {ADMIN},
-    "POST coordinator/backfill-commands": {ADMIN},
-    "POST coordinator/backfill-command-attempts": {ADMIN},
-    "POST coordinator/backfill-request-syncs": {ADMIN},
-    "GET admin/queues": {ADMIN},
-    "GET admin/outbox": {ADMIN},
-    "POST /_ah/queue/test-request-queue": {ADMIN},
-    "POST /_ah/queue/request-sync-queue": {ADMIN},
-    "POST /_ah/queue/command-event-queue": {ADMIN},
-    "GET /_ah/cron/timeouts": {ADMIN},
-    "GET /_ah/cron/outbox": {ADMIN},
-}
+EXPECTED = {name: roles for area in areas() for name, roles in area.ROLES.items()}
 SECRETS = {
     "test_environment": {
         "env_vars": [{"key": "KEY", "value": "hunter2"}],

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import json
 
 import pytest
@@ -29,6 +30,14 @@ def test_a_body_may_have_a_byte_order_mark(lab, encoding):
 @pytest.mark.parametrize("content_type", ["application/x-www-form-urlencoded", "text/plain", ""])
 def test_a_body_needs_no_json_content_type(lab, content_type):
     assert submit(lab, TEXT.encode(), content_type=content_type)["user"] == "Zoë"
+
+
+def test_a_body_past_the_limit_is_still_received_so_that_its_sender_sees_the_refusal(lab):
+    body = io.BytesIO(bytes(5 * 2**20))
+    request = {"method": "POST", "body_file": body, "content_length": 5 * 2**20}
+    reply = lab.app.request(API + "requests", status=413, **request).json
+    assert reply["error"]["message"] == "The body is 5242880 bytes; the most is 4194304."
+    assert body.read() == b""
 
 
 def test_the_limit_on_a_body_also_holds_after_decompression(lab):

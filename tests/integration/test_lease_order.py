@@ -62,7 +62,7 @@ def by_sorting(tasks, offer, recent_users):
             ),
         )
         serials = pool.match(best.requirements)
-        pool.take(serials)
+        pool.take(serials, best.requirements)
         leased.append((best.key, serials))
         tasks = [task for task in tasks if task.key != best.key]
         recent_users[:] = turns.after_serving(best.user, recent_users)

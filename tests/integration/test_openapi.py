@@ -13,6 +13,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from tests.integration.lab import API, device, info
+from tests.integration.routes import areas
 
 CHECKS = [
     not_a_server_error,
@@ -38,6 +39,8 @@ def test_the_description_is_valid_and_covers_every_route(lab):
 def test_generated_calls_get_no_server_error_and_only_replies_as_described(lab):
     lab.service.end_waits()  # Or a generated wait_seconds would be waited out.
     live = _some_of_everything(lab)
+    for area in areas():
+        live |= area.populate(lab, live) if hasattr(area, "populate") else {}
     api = schemathesis.openapi.from_wsgi("/openapi.json", lab.app.app)
     api.config.generation.update(with_security_parameters=False)
     answered = set()
@@ -46,7 +49,8 @@ def test_generated_calls_get_no_server_error_and_only_replies_as_described(lab):
         operation = result.ok()
         names = re.findall(r"{(.*?)}", operation.path)
         # Made-up ids find nothing, so calls with real ones are what exercise the replies.
-        real_ids = {"path_parameters": {name: live[name] for name in names}} if names else {}
+        ids = live["for files"] if "digest" in names else live
+        real_ids = {"path_parameters": {name: ids[name] for name in names}} if names else {}
         strategies = [
             operation.as_strategy(schemathesis.GenerationMode.POSITIVE, **real_ids),
             operation.as_strategy(schemathesis.GenerationMode.POSITIVE),

@@ -18,7 +18,7 @@ class Fault(Enum):
     COMMIT_FAILS = "a commit fails", 0.02
     COMMIT_UNSEEN = "a commit succeeds, and is reported as failed", 0.02
     BODY_RUNS_AGAIN = "a commit succeeds unseen, and the store retries the transaction", 0.04
-    RIVAL_STEPS_IN = "a cancel or a lease gets in just before a commit", 0.1
+    RIVAL_STEPS_IN = "a cancel, a lease or a heartbeat gets in just before a commit", 0.2
     CALL_STALLS = "everyone else goes on for seconds just before a commit", 0.02
 
     SEND_DROPPED = "a message is not pushed after the commit that wrote it", 0.2
@@ -39,6 +39,7 @@ class Outcome(Enum):
 
     ATTEMPT_LOST = auto()
     LEASE_TAKEN_BACK = auto()
+    HEARD_AT_THE_LAST_MOMENT = auto()
     REPRIEVED_AFTER_OUTAGE = auto()
     ATTEMPT_OUTLIVED_COMMAND = auto()
     LATE_RESULT_IGNORED = auto()

@@ -7,9 +7,10 @@ from msgspec import structs
 
 from scheduler import fleet, lookup
 from scheduler.records.access import LOCAL_CALLER
-from scheduler.records.attempts import Event
+from scheduler.records.attempts import Attempt, Event
 from scheduler.records.enums import State
 from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, HostEvent, Offer
+from scheduler.records.requests import Command
 from tests.simulation import endings, promises
 from tests.simulation.coverage import Fault, Outcome
 from tests.simulation.server import NoAnswerError
@@ -26,7 +27,7 @@ class Machine:
         self._boot = boot
         self._host = boot()
         world.spawn(self._suffer())
-        world.rivals.append(lambda _records: self._host.lease())
+        world.rivals.append(lambda records: self._host.race(records))
 
     def _suffer(self):
         world, random = self._world, self._world.random
@@ -60,10 +61,21 @@ class Host:
         self._name = name
         self._running = {}
         self._is_leasing = False
-        self._spawn(self._every(world.random.uniform(4, 10), self.lease))
+        self._spawn(self._every(world.random.uniform(4, 10), self._lease))
         self._spawn(self._every(_SNAPSHOT_SECONDS, self._send_snapshot))
 
-    def lease(self):
+    def race(self, records):
+        """Gets in ahead of a commit of these records, if it has a stake in them."""
+        for record in records:
+            if isinstance(record, Attempt) and record.abandoned and record.id in self._running:
+                # Even if the host is dead or frozen: the network may have held this back.
+                with suppress(NoAnswerError):
+                    self._server.call(*self._report([self._event(record, "TestRunInProgress")]))
+                    self._world.note(Outcome.HEARD_AT_THE_LAST_MOMENT)
+        if any(isinstance(r, Command) for r in records) and self._world.random.random() < 0.3:
+            self._lease()
+
+    def _lease(self):
         if self._is_leasing or self.is_dead or self._world.now < self.frozen_until:
             return
         self._is_leasing = True

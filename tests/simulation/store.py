@@ -105,7 +105,8 @@ class FaultyStore(Store):
             if world.strikes(Fault.RIVAL_STEPS_IN):
                 intended = self._rehearse(body)
                 opening = [r for r in intended if type(r) is Attempt and self._ledger.is_new(r)]
-                world.random.choice(world.rivals)(intended)
+                for rival in world.random.sample(world.rivals, len(world.rivals)):
+                    rival(intended)
                 note_lost_races(world, self._ledger, opening)
             if world.strikes(Fault.CALL_STALLS):
                 world.run_for(world.random.uniform(0, LONGEST_STALL_SECONDS))

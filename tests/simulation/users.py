@@ -87,7 +87,8 @@ class Users:
             yield from self._server.insist(*self._cancel(request_id))
 
     def _cancel_under_a_commit(self, records):
-        if tasks := [record for record in records if isinstance(record, Task)]:
+        tasks = [record for record in records if isinstance(record, Task)]
+        if tasks and self._world.random.random() < 0.1:
             with suppress(NoAnswerError):
                 self._server.call(*self._cancel(tasks[0].request_id))
 

@@ -23,7 +23,7 @@ class World:
         self.is_stormy = True
         """While it is, faults strike and users submit."""
         self.rivals = []
-        """Steps that try to spoil a transaction. Each is given the records that it would write."""
+        """Each is shown the records that a transaction is about to write, and may get in first."""
         # Each seed leaves some faults out and overdoes others, since one fault can mask another.
         self._chances = {fault: fault.chance * self.random.choice([0, 1, 1, 2]) for fault in Fault}
         self._agenda = []

@@ -106,7 +106,7 @@ def test_a_serial_listed_twice_is_one_device():
 
 def test_taking_one_device_takes_its_whole_group():
     offered = pool(device("A", group_name="g"), device("B", group_name="g"), device("C"))
-    offered.take(["A"])
+    offered.take(["A"], wanting("a"))
     assert [free.serial for free in offered.devices] == ["C"]
 
 

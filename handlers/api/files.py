@@ -1,0 +1,107 @@
+"""Routes for inputs and artifacts. Manifests and pieces travel as raw bytes."""
+
+from typing import Any
+
+from flask import Response
+
+from handlers import bodies
+from handlers.api.requests import COMMAND, REQUEST
+from handlers.auth import HOSTS, READERS, USERS
+from handlers.routing import Call, route
+from handlers.schemas import files as schemas
+from scheduler import artifacts, bundles, inputs, logs, permissions
+from scheduler.errors import ForbiddenError, InvalidError
+from scheduler.records.attempts import Attempt
+from scheduler.records.files import user_space
+from scheduler.rules import access
+from scheduler.rules.manifests import PIECE_BYTES
+
+ARTIFACTS = COMMAND + "/command_attempts/<attempt_id>/artifacts"
+_PIECE = "/pieces/<digest>"
+_BYTES = "application/octet-stream"
+
+
+@route(
+    "POST",
+    "inputs",
+    USERS,
+    takes=schemas.UploaderSchema,
+    gives=schemas.OfferedBundleSchema,
+    raw_body=True,
+)
+def offer_inputs(call: Call, user: str | None = None) -> dict[str, Any]:
+    """Offer a manifest. Once no piece is missing, the user's requests can name its digest."""
+    data = _body(call)
+    return bundles.offer(call.service, _own_space(call, user), data)._asdict()
+
+
+@route("POST", "inputs" + _PIECE, USERS, takes=schemas.NewInputPieceSchema, raw_body=True)
+def write_input_piece(call: Call, digest: str, user: str | None = None) -> None:
+    """Store a piece of a user's inputs."""
+    data = _body(call)
+    bundles.write_piece(call.service, _own_space(call, user), digest, data)
+
+
+@route(
+    "GET",
+    REQUEST + "/inputs/<bundle>" + _PIECE,
+    USERS | HOSTS,
+    takes=schemas.InputPieceSchema,
+    gives=_BYTES,
+)
+def read_input_piece(call: Call, request_id: int, bundle: str, digest: str) -> Response:
+    """Read the manifest, or another piece, of a request's inputs."""
+    if not permissions.sees_values(call.service, call.caller, request_id):
+        raise ForbiddenError(f"The inputs of request {request_id} are for its owner alone.")
+    return _raw(inputs.read_piece(call.service, request_id, bundle, digest))
+
+
+@route(
+    "POST",
+    ARTIFACTS,
+    HOSTS,
+    takes=schemas.AttemptPathSchema,
+    gives=schemas.OfferedBundleSchema,
+    raw_body=True,
+)
+def offer_artifacts(call: Call, **ids: Any) -> dict[str, Any]:
+    """Offer a manifest. Once no piece is missing, its files are a live attempt's artifacts."""
+    data = _body(call)
+    return artifacts.offer(call.service, _held_attempt(call, **ids), data)._asdict()
+
+
+@route("POST", ARTIFACTS + _PIECE, HOSTS, takes=schemas.ArtifactPieceSchema, raw_body=True)
+def write_artifact_piece(call: Call, digest: str, **ids: Any) -> None:
+    """Store a piece of a live attempt's artifacts."""
+    data = _body(call)
+    artifacts.write_piece(call.service, _held_attempt(call, **ids), digest, data)
+
+
+@route("GET", ARTIFACTS + _PIECE, READERS, takes=schemas.ArtifactPieceSchema, gives=_BYTES)
+def read_artifact_piece(call: Call, digest: str, **ids: Any) -> Response:
+    """Read the manifest, or another piece, of an attempt's artifacts."""
+    attempt = logs.find_attempt(call.service, **ids)
+    return _raw(artifacts.read_piece(call.service, attempt, digest))
+
+
+def _body(call: Call) -> bytes:
+    """Read before anything is refused, since a client that is still sending hears no reply."""
+    return bodies.read_bytes(call.http, PIECE_BYTES)
+
+
+def _own_space(call: Call, named_user: str | None) -> str:
+    user = access.submitter(call.caller, named_user)
+    if not user or not user.strip():
+        raise InvalidError("user is missing or blank; say whose inputs these are.")
+    return user_space(user)
+
+
+def _held_attempt(call: Call, **ids: Any) -> Attempt:
+    attempt = logs.find_attempt(call.service, **ids)
+    if not access.holds(call.caller, attempt):
+        raise ForbiddenError(f"Attempt {attempt.id} is another host's.")
+    return attempt
+
+
+def _raw(data: bytes) -> Response:
+    return Response(data, content_type=_BYTES, headers={"X-Content-Type-Options": "nosniff"})

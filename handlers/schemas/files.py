@@ -1,0 +1,31 @@
+"""The parameters and replies of the routes for inputs and artifacts."""
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Digest, List, Name, Text
+from handlers.schemas.requests import CommandPathSchema, RequestPathSchema
+
+
+class UploaderSchema(Schema):
+    user = Name()
+
+
+class NewInputPieceSchema(UploaderSchema):
+    digest = Digest(required=True)
+
+
+class InputPieceSchema(RequestPathSchema):
+    bundle = Digest(required=True)
+    digest = Digest(required=True)
+
+
+class AttemptPathSchema(CommandPathSchema):
+    attempt_id = Name(required=True)
+
+
+class ArtifactPieceSchema(AttemptPathSchema):
+    digest = Digest(required=True)
+
+
+class OfferedBundleSchema(Schema):
+    digest = Text(required=True)
+    missing = List(Text())

@@ -1,0 +1,69 @@
+"""Test results: what a worker found in an attempt's reports, and the list that people read."""
+
+import re
+from typing import Any
+
+from marshmallow import ValidationError
+from msgspec.structs import asdict
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Choice, Flag, Id, Int64, List, Remark, Seconds, Text
+from scheduler.records.suites import Outcome
+from scheduler.results import Cursor, Page, Row
+from scheduler.rules.results import MAX_PROBLEMS
+from scheduler.rules.splitting import MAX_FILES
+
+_MAX_SECONDS = 365 * 24 * 3600
+
+
+class BadTestSchema(Schema):
+    name = Remark(500, required=True)
+    message = Remark(500)
+    details = Remark(4000)
+    flaky = Flag()
+
+
+class FindingsSchema(Schema):
+    bad_tests = List(BadTestSchema, MAX_PROBLEMS)
+    unlisted_count = Int64(0, 10**12)
+    file_seconds = List(Seconds(_MAX_SECONDS, allow_none=True), MAX_FILES)
+    other_seconds = Seconds(_MAX_SECONDS)
+
+
+class _PageToken(Text):
+    def _serialize(self, value: Any, *_: Any, **__: Any) -> str:
+        return "-".join(map(str, value))
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        if not re.fullmatch(r"[0-9]{1,9}(-[0-9]{1,9}){2}", super()._deserialize(value)):
+            raise ValidationError("is not one that this route gave.")
+        return Cursor(*map(int, value.split("-")))
+
+
+class BadTestQuerySchema(Schema):
+    request_id = Id(required=True)
+    command_id = Int64(1, 10**9)
+    page_size = Int64(1, MAX_PROBLEMS)
+    page_token = _PageToken()
+
+
+class ProblemSchema(Schema):
+    name = Text(required=True)
+    outcome = Choice(Outcome, required=True)
+    message = Text()
+    details = Text()
+    command_id = Id(required=True)
+    run_index = Int64()
+    attempt_id = Text(required=True)
+
+    def flatten(self, row: Row) -> dict[str, Any]:
+        return asdict(row.run) | asdict(row.problem)
+
+
+class ProblemsSchema(Schema):
+    tests = List(ProblemSchema)
+    unlisted_count = Int64()
+    page_token = _PageToken()
+
+    def flatten(self, page: Page) -> dict[str, Any]:
+        return {"tests": page.rows, "unlisted_count": page.unlisted_count, "page_token": page.next}

@@ -1,0 +1,110 @@
+"""The files that go to tasks and come back from them, stored by content.
+
+    Request -- RequestInputs --< Bundle --< Piece        in the space of the request's user
+    Attempt -- Artifacts ------- Bundle --< Piece        in the space of the attempt's request
+
+A *piece* is a blob named by its SHA-256. A *bundle* is a tree of files: a manifest, itself a piece,
+that lists the files and the pieces that hold their bytes. A *space* is where hashes have meaning.
+Nothing is shared between spaces, so to know a hash gives no claim on another's content.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from scheduler.records.base import Record, Timestamp, Value, due, index, part, position
+
+Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
+def user_space(user: str) -> str:
+    return f"users/@{part(user)}"  # The @ keeps a user called ".." from being a path.
+
+
+def request_space(request_id: int) -> str:
+    return f"requests/{request_id}"
+
+
+def content_key(space: str, digest: str) -> str:
+    return f"{space}/pieces/{digest}"
+
+
+class Entry(Value, kw_only=True, gc=False):
+    path: str
+    kind: Literal["file", "program", "link", "folder"] = "file"
+    size: Annotated[int, Meta(ge=0)] = 0
+    target: str = ""
+
+
+class Pack(Value, kw_only=True):
+    """Files whose bytes, end to end, are cut into these pieces."""
+
+    entries: list[Entry] = []
+    pieces: list[Sha256] = []
+
+
+class Manifest(Value, kw_only=True):
+    packs: list[Pack] = []
+
+
+class Piece(Record, kw_only=True):
+    """Says that the blob, whose name is this record's key, is stored and has this hash."""
+
+    space: str
+    digest: str
+    size_bytes: int
+    used_at: Timestamp
+    """When it was last stored, or last counted on for a new bundle. To the nearest hour."""
+
+    @property
+    def key(self) -> str:
+        return content_key(self.space, self.digest)
+
+
+@index(Piece)
+def pieces_by_space(piece: Piece) -> Iterator[str]:
+    yield position(piece.space)
+
+
+class Bundle(Record, kw_only=True):
+    """Says that the manifest with this hash is sound, and that all of its pieces are stored."""
+
+    space: str
+    digest: str
+    file_count: int
+    size_bytes: int
+    used_at: Timestamp
+    """When it was last offered. To the nearest hour."""
+
+    @property
+    def key(self) -> str:
+        return content_key(self.space, self.digest)
+
+
+@index(Bundle)
+def bundles_by_space(bundle: Bundle) -> Iterator[str]:
+    yield position(bundle.space)
+
+
+@index(Bundle)
+def bundles_by_last_use(bundle: Bundle) -> list[str]:
+    return due(bundle.used_at)
+
+
+class RequestInputs(Record, kw_only=True):
+    """The bundles that a request needs kept. Only a request with inputs has one."""
+
+    request_id: int
+    space: str
+    digests: list[str]
+
+    @property
+    def key(self) -> str:
+        return str(self.request_id)
+
+
+@index(RequestInputs)
+def requests_by_bundle(inputs: RequestInputs) -> Iterator[str]:
+    for digest in inputs.digests:
+        yield position(inputs.space, digest)

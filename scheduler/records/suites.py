@@ -1,0 +1,114 @@
+"""What is kept of test suites: the tests that did not pass, and how long each file takes.
+
+    a worker's completion --> RunResults                       one for each run with a bad test
+                          `-> ShardTimes --> SuiteTimes        folded in at the next submission
+    a sticky submission ----> FilePlacement
+
+Shards end together, so each leaves its times in a record of its own instead of contending for the
+suite's. Paths are stored as short digests, which keeps the largest suite within one record.
+"""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from scheduler.records.base import Record, Timestamp, Value, index, microseconds, position
+
+
+class BadTest(Value, kw_only=True):
+    """A test that failed, or that is flaky: it failed and then passed."""
+
+    name: str
+    message: str = ""
+    details: str = ""
+    flaky: bool = False
+
+
+class Findings(Value, kw_only=True):
+    """What a worker adds to the counts in its completion."""
+
+    bad_tests: list[BadTest] = []
+    unlisted_count: int = 0
+    """How many more bad tests there were than are listed."""
+    file_seconds: list[float | None] = []
+    """For each of the shard's files in order, the time of the tests that were traced to it."""
+    other_seconds: float | None = None
+    """The time that the remaining files took between them, if that is known."""
+
+
+class Outcome(StrEnum):
+    FAILED = "FAILED"
+    FLAKY = "FLAKY"
+
+
+class Problem(Value, kw_only=True):
+    """A bad test, with the attempt in which it last failed."""
+
+    name: str
+    outcome: Outcome
+    message: str = ""
+    details: str = ""
+    attempt_id: str
+
+
+class RunResults(Record, kw_only=True):
+    """The bad tests of one run over all of its attempts, failed ones first."""
+
+    request_id: int
+    command_id: int
+    run_index: int = 0
+    problems: list[Problem] = []
+    unlisted_count: int = 0
+    executed_count: int = 0
+    """The most tests that any of its attempts has run."""
+
+    @property
+    def key(self) -> str:
+        return run_key(self.request_id, self.command_id, self.run_index)
+
+
+def run_key(request_id: int, command_id: int, run_index: int) -> str:
+    return f"{request_id}-{command_id}-{run_index}"
+
+
+@index(RunResults)
+def results_by_run(results: RunResults) -> Iterator[str]:
+    yield position(results.request_id, results.command_id, results.run_index)
+
+
+class ShardTimes(Record, kw_only=True):
+    suite: str
+    request_id: int
+    command_id: int
+    seconds: dict[str, float]
+    created_at: Timestamp
+
+    @property
+    def key(self) -> str:
+        return f"{self.request_id}-{self.command_id}"
+
+
+@index(ShardTimes)
+def times_by_suite(times: ShardTimes) -> Iterator[str]:
+    yield position(times.suite, microseconds(times.created_at))
+
+
+class SuiteTimes(Record, kw_only=True):
+    suite: str
+    seconds: dict[str, float] = {}
+    """The least recently measured first."""
+
+    @property
+    def key(self) -> str:
+        return self.suite
+
+
+class FilePlacement(Record, kw_only=True):
+    """The shard of each file, for one suite, affinity key and shard count."""
+
+    id: str
+    shards: dict[str, int] = {}
+    """The least recently seen first."""
+
+    @property
+    def key(self) -> str:
+        return self.id

@@ -1,0 +1,158 @@
+"""Divides a suite's files among its shards, and learns from each shard how long they take.
+
+Every file goes to exactly one shard and no shard is empty, because most test runners take an empty
+list of files to mean all of them. Equal inputs give equal placements.
+"""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from scheduler.errors import InvalidError
+from scheduler.records.base import digest
+from scheduler.records.submission import CommandInfo, SplitFile, Submission
+from scheduler.records.suites import Findings
+
+FILES = "{files}"
+MAX_FILES = 20_000
+_MAX_REMEMBERED = 25_000  # About 700 KB.
+_MAX_EXCHANGES = 200
+# Even a file without tests has to be loaded, and files that weigh nothing would share one shard.
+_LEAST_SECONDS = 0.001
+
+T = TypeVar("T")
+
+
+def check(info: CommandInfo) -> None:
+    if not info.split_files:
+        if FILES in info.argv:
+            raise InvalidError(f"argv has {FILES}, but there are no split_files to fill it from.")
+        return
+    if FILES not in info.argv[1:]:
+        raise InvalidError(f"argv needs the whole argument {FILES}, or each shard would run all.")
+    paths = {file.path for file in info.split_files}
+    if len(paths) < len(info.split_files) or "" in paths:
+        raise InvalidError("split_files has a blank or repeated path.")
+    if len(paths) < info.shard_count:
+        raise InvalidError(
+            f"shard_count is {info.shard_count}, but split_files has only {len(paths)}; "
+            "a shard may not be empty."
+        )
+
+
+def size_bytes(info: CommandInfo) -> int:
+    """What the files add to the commands' words, over all shards."""
+    return info.argv.count(FILES) * sum(len(file.path.encode()) + 1 for file in info.split_files)
+
+
+def with_files(argv: Sequence[str], files: Sequence[SplitFile]) -> list[str]:
+    # A runner would take `-x.py` for an option, and `@x.py` for a file of options.
+    paths = [f"./{f.path}" if f.path.startswith(("-", "@")) else f.path for f in files]
+    return [each for word in argv for each in (paths if word == FILES else [word])]
+
+
+def suite_key(submission: Submission, info: CommandInfo) -> str:
+    """What durations are kept under: the run's name, or its command if it has none."""
+    return digest(msgspec.json.encode(info.name or submission.name or info.argv))
+
+
+def file_key(file: SplitFile) -> str:
+    return digest(file.path.encode())[:14]
+
+
+def weights(files: Sequence[SplitFile], seconds: Mapping[str, float]) -> list[float]:
+    """Each file's past duration. A new file is taken to be as slow, byte for byte, as the rest."""
+    past = [seconds.get(file_key(file)) for file in files]
+    sizes = [max(file.size_bytes, 1) for file in files]
+    known = [(time, size) for time, size in zip(past, sizes, strict=True) if time is not None]
+    rate = sum(time for time, _ in known) / sum(size for _, size in known) if known else 1
+    return [size * rate if time is None else time for time, size in zip(past, sizes, strict=True)]
+
+
+def place(weights: Sequence[float], shard_count: int, kept: Mapping[int, int]) -> list[int]:
+    """The shard of each file. `kept` gives it for those that must not move, by their position."""
+    shards: list[list[int]] = [[] for _ in range(shard_count)]
+    for file, shard in kept.items():
+        shards[shard].append(file)
+
+    lightest = [(sum(weights[f] for f in files), len(files), s) for s, files in enumerate(shards)]
+    heapq.heapify(lightest)
+    new = (file for file in range(len(weights)) if file not in kept)
+    for file in sorted(new, key=lambda file: -weights[file]):
+        load, count, shard = lightest[0]
+        shards[shard].append(file)
+        heapq.heapreplace(lightest, (load + weights[file], count + 1, shard))
+
+    if not kept:
+        _even_out(shards, weights)
+    for files in shards:
+        if not files:  # All of its files have left the suite.
+            donor = max(shards, key=len)
+            files.append(min(donor, key=weights.__getitem__))
+            donor.remove(files[0])
+    shard_of = {file: shard for shard, files in enumerate(shards) for file in files}
+    return [shard_of[file] for file in range(len(weights))]
+
+
+def _even_out(shards: list[list[int]], weights: Sequence[float]) -> None:
+    """Swaps files out of the slowest shard while that helps.
+
+    Placing the longest first is within a third of the best, and is at its worst on a few files of
+    similar length, where one or two swaps mend it.
+    """
+    loads = [sum(weights[file] for file in files) for files in shards]
+    for _ in range(_MAX_EXCHANGES):
+        by_load = sorted(range(len(shards)), key=loads.__getitem__)
+        slowest = by_load.pop()
+        if loads[slowest] <= 1.001 * sum(loads) / len(loads):
+            return
+        offered = sorted(shards[slowest], key=weights.__getitem__)
+        for other in by_load:
+            gap = loads[slowest] - loads[other]
+            if swap := _best_swap(offered, shards[other], weights, gap):
+                break
+        else:
+            return
+        for file, source, target in (swap[0], slowest, other), (swap[1], other, slowest):
+            shards[source].remove(file)
+            shards[target].append(file)
+            loads[source] -= weights[file]
+            loads[target] += weights[file]
+
+
+def _best_swap(
+    offered: list[int], others: list[int], weights: Sequence[float], gap: float
+) -> tuple[int, int] | None:
+    """The pair that best halves the gap between two shards, if any pair narrows it."""
+    best, least_gap = None, gap * 0.99
+    for other in others:
+        near = bisect_left(offered, weights[other] + gap / 2, key=weights.__getitem__)
+        for file in offered[max(near - 1, 0) : near + 1]:
+            if (left := abs(gap - 2 * (weights[file] - weights[other]))) < least_gap:
+                best, least_gap = (file, other), left
+    return best
+
+
+def measured(files: Sequence[SplitFile], findings: Findings) -> dict[str, float]:
+    """What one shard shows of its files. Time that was traced to none is shared as was expected."""
+    traced = findings.file_seconds if len(findings.file_seconds) == len(files) else []
+    seconds = {file_key(f): s for f, s in zip(files, traced, strict=False) if s is not None}
+    if findings.other_seconds is not None:
+        rest = [file for file in files if file_key(file) not in seconds]
+        total = sum(file.weight for file in rest)
+        seconds |= {file_key(f): findings.other_seconds * f.weight / total for f in rest}
+    return {key: max(round(time, 4), _LEAST_SECONDS) for key, time in seconds.items()}
+
+
+def learn(known: Mapping[str, float], news: Mapping[str, float]) -> dict[str, float]:
+    """A measurement counts for half, so that one slow machine does not upset the next run."""
+    return remember(known, {k: round((known.get(k, s) + s) / 2, 4) for k, s in news.items()})
+
+
+def remember(known: Mapping[str, T], news: Mapping[str, T]) -> dict[str, T]:
+    """Both together, less the files that have been absent longest if there are too many."""
+    entries = [entry for entry in known.items() if entry[0] not in news] + list(news.items())
+    return dict(entries[-_MAX_REMEMBERED:])
