@@ -4,17 +4,18 @@ Every failure ends here, as one message and one exit status. Nothing is imported
 commands need: the server, the worker and the live display are loaded by those that use them.
 """
 
+import importlib
 import io
 import os
+import pkgutil
 import sys
 from typing import NoReturn
 
 import click
 
-from shardyard.cli import logs, requests, run, serve, token, worker
 from shardyard.cli.exit_status import ExitStatus
 from shardyard.cli.text import note, printable
-from shardyard.client import RefusedError, SettingError, ShardyardError
+from shardyard.client import FileError, RefusedError, SettingError, ShardyardError
 
 _SERVER_HINT = "Start a server with `shardyard serve`, or name one with --server."
 
@@ -31,20 +32,16 @@ class _Group(click.Group):
             sys.exit(ExitStatus.BROKEN_PIPE)
 
 
+def _commands() -> list[click.Command]:
+    """Each module that has commands lists them as `COMMANDS`."""
+    names = (module.name for module in pkgutil.iter_modules(__path__) if module.name != "live")
+    modules = (importlib.import_module(f"{__name__}.{name}") for name in names)
+    return [command for module in modules for command in getattr(module, "COMMANDS", ())]
+
+
 @click.group(
     cls=_Group,
-    commands=[
-        serve.serve,
-        worker.worker,
-        run.run,
-        run.trigger,
-        run.collect,
-        requests.list_requests,
-        requests.show,
-        requests.cancel,
-        logs.logs,
-        token.token,
-    ],
+    commands=_commands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="shardyard")
@@ -66,7 +63,7 @@ def main() -> None:
         for argument in sys.argv[1:]:
             _require_text(argument)
         cli(prog_name="shardyard")
-    except (RefusedError, SettingError) as error:
+    except (FileError, RefusedError, SettingError) as error:
         _fail(ExitStatus.USAGE, str(error))
     except ShardyardError as error:
         _fail(ExitStatus.NO_RESULT, f"{error} {_SERVER_HINT}")

@@ -1,11 +1,14 @@
 """The progress bars on a terminal. This is the only module that loads rich."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self, TextIO
 
 from rich.console import Console
 from rich.progress import (
     BarColumn,
+    DownloadColumn,
     MofNCompleteColumn,
     Progress,
     SpinnerColumn,
@@ -17,6 +20,7 @@ from rich.text import Text
 
 from shardyard.cli.wording import title
 from shardyard.client import State, Status
+from shardyard.client.files.transfer import OnProgress
 
 
 class LiveProgress:
@@ -65,3 +69,14 @@ def _activity(status: Status) -> str:
     waiting = status.command_count - status.finished_count - running
     counts = {"running": running, "waiting": waiting}
     return ", ".join(f"{count} {word}" for word, count in counts.items() if count > 0)
+
+
+@contextmanager
+def transfer_bar(what: str) -> Iterator[OnProgress]:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(24), DownloadColumn(True)
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
+        bar_id = bars.add_task(what, total=None)
+        yield lambda activity, done, total: bars.update(
+            bar_id, description=f"{activity} {what}", completed=done, total=total
+        )

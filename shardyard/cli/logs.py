@@ -136,3 +136,6 @@ def _heading(command: Command, attempt: Attempt) -> str:
 
 def _write(data: bytes) -> None:
     click.echo(data, nl=False)
+
+
+COMMANDS = [logs]

@@ -162,3 +162,6 @@ def _command_row(command: Command, attempts: list[Attempt]) -> list[str]:
 
 def _local_time(time: datetime | None) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}" if time else ""
+
+
+COMMANDS = [list_requests, show, cancel]

@@ -214,3 +214,6 @@ def _cancel(server: str, request_id: str) -> None:
     else:
         ending = "had already ended" if before.state.is_final else "was canceled"
         note(f"Interrupted. Request {request_id} {ending}.")
+
+
+COMMANDS = [run, trigger, collect]

@@ -96,3 +96,6 @@ def _greeting(ready: "Ready", data: str | None, has_worker: bool) -> str:
     else:
         lines += ["Every call needs a token: set SHARDYARD_TOKEN."]
     return "\n".join([*lines, ""])
+
+
+COMMANDS = [serve]

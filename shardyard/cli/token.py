@@ -113,3 +113,6 @@ def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M}"
     return ",".join(value) if isinstance(value, tuple) else str(value or "")
+
+
+COMMANDS = [token]

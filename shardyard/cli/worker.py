@@ -113,3 +113,6 @@ def _default_work_dir() -> Path:
     except RuntimeError:
         raise click.UsageError("This user has no home folder, so give --work-dir.") from None
     return Path(cache, "shardyard", "worker")
+
+
+COMMANDS = [worker]

@@ -3,6 +3,7 @@
 from shardyard.client.api import Client
 from shardyard.client.errors import (
     BadReplyError,
+    FileError,
     RefusedError,
     SettingError,
     ShardyardError,
@@ -16,6 +17,7 @@ __all__ = [
     "BadReplyError",
     "Client",
     "Command",
+    "FileError",
     "Job",
     "RefusedError",
     "Request",

@@ -12,6 +12,8 @@ from typing import Self, TypeVar
 
 from msgspec import Struct
 
+from shardyard.client.files.artifacts import Artifacts
+from shardyard.client.files.remote import Remote, artifacts_path
 from shardyard.client.job import Job, login_name
 from shardyard.client.messages import Attempt, Command, Request, State, Status
 from shardyard.client.transport import Query, Transport, api_path
@@ -65,6 +67,11 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def transport(self) -> Transport:
+        """For calls that this class has no method for."""
+        return self._transport
 
     @property
     def server(self) -> str:
@@ -170,6 +177,12 @@ class Client:
                 return
             offset += len(chunk)
             yield chunk
+
+    def artifacts(self, attempt: Attempt) -> Artifacts:
+        """The files that the attempt left."""
+        path = artifacts_path(attempt.request_id, attempt.command_id, attempt.attempt_id)
+        bundle = attempt.artifacts.digest if attempt.artifacts else None
+        return Artifacts(bundle, Remote(self._transport, path).get)
 
     def _get(
         self, message_type: type[T], path: str, query: Query | None = None, held_seconds: float = 0

@@ -23,3 +23,7 @@ class UnavailableError(ShardyardError):
 
 class BadReplyError(ShardyardError):
     """Something answered, but not as a Shardyard server does."""
+
+
+class FileError(ShardyardError):
+    """A file cannot be sent, fetched or read, and that would be so anywhere."""

@@ -6,10 +6,12 @@ call is left to the caller, and every call here can be repeated safely.
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
 from shardyard.client.api import log_path
+from shardyard.client.files.remote import Remote, artifacts_path
 from shardyard.client.transport import Transport, api_path
 
 MAX_LOG_CHUNK_BYTES = 1 << 20
@@ -26,7 +28,43 @@ class Device(Struct, frozen=True):
     device_serial: str
     run_target: str
     state: str = "Available"
+    state_reason: str | None = None
+    group_name: str | None = None
+    product: str | None = None
+    product_variant: str | None = None
+    build_id: str | None = None
+    sdk_version: str | None = None
+    battery_level: str | None = None
+    sim_state: str | None = None
     extra_info: Sequence[KeyValue] = ()
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    millicpus: int = 0
+    gpus: int = 0
+    memory_bytes: int = 0
+    disk_bytes: int = 0
+
+
+class Capacity(Struct, frozen=True):
+    total: Resources
+    free: Resources
+    default_millicpus: int
+    """What a task that names no CPUs counts for."""
+
+
+class ResourceParams(Struct, frozen=True):
+    decompress_files: list[str] = []
+
+
+class Resource(Struct, frozen=True):
+    """A file that a managed task fetches from a URL."""
+
+    url: str
+    name: str = ""
+    decompress: bool = False
+    decompress_dir: str = ""
+    params: ResourceParams = ResourceParams()
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -45,6 +83,19 @@ class Task(Struct, frozen=True, kw_only=True):
     run_index: int = 0
     attempt_index: int = 0
 
+    inputs: str = ""
+    test_resources: list[Resource] = []
+    setup_scripts: list[str] = []
+    outputs: list[str] = []
+    output_file_patterns: list[str] = []
+    result_patterns: list[str] = []
+    ok_exit_codes: list[int] = []
+    split_files: list[str] = []
+
+    resources: Resources = Resources()
+    max_log_bytes: int = 0
+    image: str = ""
+
 
 class Lease(Struct, frozen=True):
     heartbeat_seconds: float
@@ -57,6 +108,8 @@ class Event(Struct, frozen=True):
 
     type: str
     data: Mapping[str, str] = {}
+    findings: Mapping[str, Any] | None = None
+    """Of a completion: its bad tests, and the time that each file of a split took."""
 
 
 class _EventReply(Struct):
@@ -118,6 +171,7 @@ class HostClient:
             {
                 "type": event.type,
                 "data": event.data,
+                "findings": event.findings,
                 "time": int(time.time()),
                 "hostname": self.hostname,
                 "task_id": task.task_id,
@@ -133,6 +187,13 @@ class HostClient:
     def append_log(self, task: Task, offset: int, chunk: bytes) -> None:
         path = log_path(task.request_id, task.command_id, task.attempt_id)
         self._transport.call("POST", path, query={"offset": offset}, body=chunk)
+
+    def inputs(self, task: Task) -> Remote:
+        return Remote(self._transport, api_path("requests", task.request_id, "inputs", task.inputs))
+
+    def artifacts(self, task: Task) -> Remote:
+        path = artifacts_path(task.request_id, task.command_id, task.attempt_id)
+        return Remote(self._transport, path)
 
     def report_devices(self, devices: Sequence[Device]) -> None:
         self._host_event(type="DeviceSnapshot", cluster=self.cluster, device_infos=devices)

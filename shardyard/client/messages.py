@@ -64,6 +64,12 @@ class Work(Struct, kw_only=True):
         return (self.end_time - self.start_time).total_seconds()
 
 
+class ArtifactTotals(Struct):
+    digest: str
+    file_count: int
+    size_bytes: int
+
+
 class Attempt(Work, kw_only=True):
     """One execution of a task on one host."""
 
@@ -79,6 +85,7 @@ class Attempt(Work, kw_only=True):
     summary: str = ""
     error: str = ""
     log_bytes: int = 0
+    artifacts: ArtifactTotals | None = None
 
     @property
     def has_failures(self) -> bool:

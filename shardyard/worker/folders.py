@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardyard.client.errors import SettingError
+from shardyard.worker.piece_cache import PieceCache
 from shardyard.worker.task_user import TaskUser
 
 _PASSABLE = 0o711  # Others can go through it, but not list it.
@@ -53,6 +54,7 @@ class WorkFolder:
         self._root = root.absolute()
         self._attempts = self._root / "attempts"
         self.cache = self._root / "cache"
+        self.pieces = PieceCache(self._root / "pieces", 10 * 2**30)
 
     def prepare(self) -> None:
         """Makes the folder, and refuses one that would not keep the task user in its place."""

@@ -1,0 +1,46 @@
+"""Patterns for relative paths.
+
+`*`, `?` and `[a-z]` match within one name, hidden ones too, and `**` stands for any number of
+folders. A pattern that matches a folder matches all that is in it.
+"""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+_Steps = tuple[str, ...]
+
+
+class Globs:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._patterns = {
+            tuple(step for step in pattern.split("/") if step not in ("", "."))
+            for pattern in patterns
+        }
+
+    def matches(self, path: str) -> bool:
+        return () in self._left_after(path)
+
+    def may_match_below(self, folder: str) -> bool:
+        return bool(self._left_after(folder))
+
+    def _left_after(self, path: str) -> set[_Steps]:
+        """What remains to be matched of each pattern, by each way of matching it this far."""
+        left = _with_skips(self._patterns)
+        for name in path.split("/"):
+            left = _with_skips(
+                steps[1:] if steps and steps[0] != "**" else steps
+                for steps in left
+                if not steps or steps[0] == name or fnmatchcase(name, steps[0])
+            )
+        return left
+
+
+def _with_skips(patterns: Iterable[_Steps]) -> set[_Steps]:
+    """Adds the readings in which a leading `**` stands for no folder at all."""
+    readings = set()
+    for steps in patterns:
+        readings.add(steps)
+        while steps[:1] == ("**",):
+            steps = steps[1:]
+            readings.add(steps)
+    return readings

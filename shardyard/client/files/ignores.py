@@ -1,0 +1,59 @@
+"""The `.gitignore` rules that hold in one folder. As in Git, the nearest file that speaks wins."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pathspec import GitIgnoreSpec
+
+
+class _Rules(NamedTuple):
+    spec: GitIgnoreSpec
+    prefix: str
+    """From the folder of their file to the one that is being read."""
+
+
+@dataclass(frozen=True)
+class Ignores:
+    _nearest_first: tuple[_Rules, ...] = ()
+
+    @classmethod
+    def above(cls, folder: Path, base: Path) -> Self:
+        """What the folder inherits from its repository or, if it is in none, from `base` down."""
+        chain = [folder, *folder.parents]
+        top = next((each for each in chain if (each / ".git").exists()), base)
+        ignores, here = cls(), top
+        for name in folder.relative_to(top).parts:
+            ignores = ignores.with_file(here / ".gitignore")
+            # Rules that ignore the whole of a named folder have been overruled.
+            ignores = cls() if ignores.covers(name, is_folder=True) else ignores.inside(name)
+            here /= name
+        return ignores
+
+    def with_file(self, path: Path) -> Self:
+        if not path.is_file():
+            return self
+        lines = os.fsdecode(path.read_bytes()).removeprefix("\ufeff").splitlines()
+        rules = _Rules(GitIgnoreSpec.from_lines(filter(_is_valid, lines)), "")
+        return type(self)((rules, *self._nearest_first))
+
+    def inside(self, name: str) -> Self:
+        rules = (_Rules(spec, f"{prefix}{name}/") for spec, prefix in self._nearest_first)
+        return type(self)(tuple(rules))
+
+    def covers(self, name: str, is_folder: bool) -> bool:
+        for spec, prefix in self._nearest_first:
+            verdict = spec.check_file(f"{prefix}{name}{'/' if is_folder else ''}").include
+            if verdict is not None:
+                return verdict
+        return False
+
+
+def _is_valid(line: str) -> bool:
+    """Git passes over a pattern that makes no sense."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False
+    return True

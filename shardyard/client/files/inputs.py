@@ -1,0 +1,111 @@
+"""Finds the files that a user's paths stand for.
+
+A path that is named is always taken, even if it is ignored or is a link. Inside a folder, `.git`
+and whatever a `.gitignore` names are left out, and links stay links. Nothing else is ever left out
+in silence: what cannot be sent is refused.
+"""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from shardyard.client.errors import FileError
+from shardyard.client.files.ignores import Ignores
+from shardyard.client.files.manifest import MAX_ENTRIES, Entry, is_text, link_stays_inside
+
+
+class Found(NamedTuple):
+    entry: Entry
+    status: os.stat_result
+
+
+def find(paths: Iterable[str | os.PathLike[str]], base: Path) -> dict[str, Found]:
+    """By path from `base`, in order. `base` must be absolute."""
+    named = [_relative(os.fspath(path), base) for path in paths]
+    found: dict[str, Found] = {}
+    followed = {str(step) for path in named for step in (Path(path), *Path(path).parents)}
+    for path in named:
+        for each in _named(path, base, followed):
+            found[each.entry.path] = each
+            if len(found) > MAX_ENTRIES:
+                raise FileError(f"The inputs have over {MAX_ENTRIES:,} files. Send an archive.")
+    for path in found:
+        if not is_text(path):
+            raise FileError(f"The input {os.fsencode(path)!r} has a name that is not UTF-8.")
+    return {path: found[path] for path in sorted(found)}
+
+
+def _relative(given: str, base: Path) -> str:
+    if not given or "\0" in given:
+        raise FileError(f"The input {given!r} is no path. To send the whole folder, give a dot.")
+    whole = base / given
+    # The second is for a shell's $PWD, which keeps the links that led to the current folder.
+    for spelling in whole, os.path.realpath(whole):
+        path = os.path.relpath(spelling, base)
+        if path.partition("/")[0] != "..":
+            return path
+    raise FileError(
+        f"The input {given!r} is outside {base}. Inputs keep their paths from the current "
+        "folder, so run this from one that holds them all."
+    )
+
+
+def _named(path: str, base: Path, followed: set[str]) -> Iterator[Found]:
+    status = (base / path).stat()
+    if not stat.S_ISDIR(status.st_mode):
+        yield _file(path, status)
+        return
+    has_files = False
+    for each in _walk("" if path == "." else f"{path}/", base, followed):
+        has_files = has_files or each.entry.kind != "folder"
+        yield each
+    if not has_files:
+        raise FileError(
+            f"The input {path!r} has no files, or only those that .gitignore names. "
+            "To send ignored files, name them."
+        )
+
+
+def _walk(top: str, base: Path, followed: set[str]) -> Iterator[Found]:
+    """Links in `followed` are passed over: they are on a named path, and so sent as content."""
+    pending = [(top, Ignores.above(base / top, base))]
+    while pending:
+        prefix, ignores = pending.pop()
+        with os.scandir(base / prefix) as scan:
+            children = {child.name: child for child in scan}
+        if ".gitignore" in children:
+            ignores = ignores.with_file(base / prefix / ".gitignore")
+        if not children and prefix:
+            yield Found(Entry(prefix.rstrip("/"), "folder"), (base / prefix).stat())
+        for name, child in children.items():
+            is_folder = child.is_dir(follow_symlinks=False)
+            if name == ".git" or ignores.covers(name, is_folder):
+                continue
+            if is_folder:
+                pending.append((f"{prefix}{name}/", ignores.inside(name)))
+            elif not child.is_symlink():
+                yield _file(prefix + name, child.stat())
+            elif prefix + name not in followed:
+                yield Found(_link(prefix + name, base), child.stat(follow_symlinks=False))
+
+
+def _file(path: str, status: os.stat_result) -> Found:
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError(f"The input {path!r} is a pipe, socket or device, which cannot be sent.")
+    is_program = status.st_mode & stat.S_IXUSR
+    return Found(Entry(path, "program" if is_program else "file", status.st_size), status)
+
+
+def _link(path: str, base: Path) -> Entry:
+    link = base / path
+    written = os.readlink(link)  # noqa: PTH115 - Path would tidy the text.
+    # A link that is absolute or roundabout may still end inside, and is then sent the short way.
+    for target in written, os.path.relpath(os.path.realpath(link), link.parent):
+        if link_stays_inside(path, target) and is_text(target):
+            return Entry(path, "link", target=target)
+    raise FileError(
+        f"The input {path!r} is a link to {written!r}, outside {base}. Add it to .gitignore, "
+        "or name it as an input of its own to send what it leads to."
+    )

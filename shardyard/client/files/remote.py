@@ -1,0 +1,42 @@
+"""The server's side of a transfer: a route that takes a manifest, with its pieces below it."""
+
+from msgspec import Struct
+
+from shardyard.client.errors import FileError
+from shardyard.client.files.manifest import digest_of
+from shardyard.client.transport import Query, Transport, api_path
+
+_TRIES = 3
+
+
+class _Answer(Struct):
+    digest: str
+    missing: list[str] = []
+
+
+class Remote:
+    """Every call can be repeated safely."""
+
+    def __init__(self, transport: Transport, path: str, query: Query | None = None) -> None:
+        self._transport = transport
+        self._path = path
+        self._query = query
+
+    def offer(self, manifest: bytes) -> list[str]:
+        reply = self._transport.call("POST", self._path, query=self._query, body=manifest)
+        return self._transport.parse(reply, _Answer).missing
+
+    def put(self, digest: str, data: bytes) -> None:
+        self._transport.call("POST", f"{self._path}/pieces/{digest}", query=self._query, body=data)
+
+    def get(self, digest: str) -> bytes:
+        for _ in range(_TRIES):
+            data = self._transport.call("GET", f"{self._path}/pieces/{digest}")
+            if digest_of(data) == digest:
+                return data
+        raise FileError(f"The piece {digest} from {self._transport.server} fails its checksum.")
+
+
+def artifacts_path(request_id: str, command_id: str, attempt_id: str) -> str:
+    command = "requests", request_id, "commands", command_id
+    return api_path(*command, "command_attempts", attempt_id, "artifacts")

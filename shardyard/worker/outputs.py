@@ -1,0 +1,86 @@
+"""Finds and hashes the files that a task is to leave as its artifacts.
+
+Links are recorded and never followed. What cannot be taken is named in the manifest, with the
+reason, and costs the task nothing else.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Callable
+
+from shardyard.client.errors import FileError
+from shardyard.client.files import transfer
+from shardyard.client.files.folder import Folder
+from shardyard.client.files.globs import Globs
+from shardyard.client.files.manifest import (
+    MAX_ENTRIES,
+    Entry,
+    Manifest,
+    Pack,
+    group,
+    is_text,
+    link_stays_inside,
+)
+from shardyard.client.host import Task
+
+_MAX_LEFT_OUT = 100
+
+
+class _Wanted:
+    def __init__(self, task: Task) -> None:
+        # Tradefed reads these as regular expressions, and most people write them as globs.
+        self._globs = Globs([*task.outputs, *filter(None, task.output_file_patterns)])
+        self._expressions = []
+        for pattern in task.output_file_patterns:
+            with contextlib.suppress(re.error, OverflowError, RecursionError):
+                self._expressions.append(re.compile(pattern))
+
+    def matches(self, path: str) -> bool:
+        return self._globs.matches(path) or any(e.fullmatch(path) for e in self._expressions)
+
+    def may_match_below(self, folder: str) -> bool:
+        return bool(self._expressions) or self._globs.may_match_below(folder)
+
+
+def describe(task: Task, folder: Folder, checkpoint: Callable[[], None]) -> Manifest:
+    """`checkpoint` is called between pieces, and raises if the work is to stop."""
+    wanted, entries, left_out = _Wanted(task), [], []
+
+    def leave_out(path: str, error: OSError | FileError) -> None:
+        reason = error.strerror if isinstance(error, OSError) else error
+        left_out.append(f"{os.fsencode(path or '.').decode(errors='backslashreplace')}: {reason}")
+
+    for path, status in folder.walk(wanted.may_match_below, leave_out):
+        if wanted.matches(path):
+            try:
+                entries.append(_entry(path, status, folder))
+            except (OSError, FileError) as error:
+                leave_out(path, error)
+        if len(entries) > MAX_ENTRIES:
+            raise FileError(f"Over {MAX_ENTRIES:,} files match. Put them in an archive.")
+
+    packs = []
+    for members in group(sorted(entries, key=lambda entry: entry.path)):
+        packs.append(Pack(members, []))
+        for piece in transfer.hash_pack(members, folder.open):
+            checkpoint()
+            packs[-1].pieces.append(piece.digest)
+    if len(left_out) > _MAX_LEFT_OUT:
+        left_out[_MAX_LEFT_OUT:] = [f"and {len(left_out) - _MAX_LEFT_OUT:,} more"]
+    return Manifest(packs, left_out)
+
+
+def _entry(path: str, status: os.stat_result, folder: Folder) -> Entry:
+    if not is_text(path):
+        raise FileError("Its name is not UTF-8")
+    if stat.S_ISLNK(status.st_mode):
+        target = folder.read_link(path)
+        if not (is_text(target) and link_stays_inside(path, target)):
+            raise FileError("A link that is absolute or may lead out of the task's folder")
+        return Entry(path, "link", target=target)
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError("A pipe, socket or device")
+    folder.open(path).close()  # One unreadable file must not cost the others their upload.
+    return Entry(path, "program" if status.st_mode & stat.S_IXUSR else "file", status.st_size)

@@ -1,0 +1,136 @@
+"""Fills a task's folder before it runs, and uploads its artifacts after.
+
+A task with no inputs and no outputs costs no call here. One whose artifacts were lost does not
+pass. Both directions wait out an outage, and go on from the piece that they had reached.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from shardyard.client.errors import FileError, ShardyardError
+from shardyard.client.files import transfer
+from shardyard.client.files.folder import Folder, Owner
+from shardyard.client.files.manifest import Manifest
+from shardyard.client.files.remote import Remote
+from shardyard.client.host import Event, HostClient, Task
+from shardyard.worker import outputs
+from shardyard.worker.courier import Courier
+from shardyard.worker.folders import WorkFolder
+
+T = TypeVar("T")
+
+
+class _InterruptedError(ShardyardError):
+    """The worker has no more use for the transfer."""
+
+
+class _Errand:
+    """Calls that are repeated until the server takes them, or until they are called off."""
+
+    def __init__(self, courier: Courier) -> None:
+        self._courier = courier
+        self.called_off = threading.Event()
+
+    def checkpoint(self) -> None:
+        if self.called_off.is_set():
+            raise _InterruptedError("The worker was stopping.")
+
+    def deliver(self, call: Callable[[], T]) -> T:
+        def checked() -> T:
+            self.checkpoint()
+            return call()
+
+        return self._courier.deliver(checked)
+
+
+class _PatientRemote:
+    def __init__(self, remote: Remote, errand: _Errand) -> None:
+        self._remote = remote
+        self._errand = errand
+
+    def offer(self, manifest: bytes) -> list[str]:
+        return self._errand.deliver(partial(self._remote.offer, manifest))
+
+    def put(self, digest: str, data: bytes) -> None:
+        self._errand.deliver(partial(self._remote.put, digest, data))
+
+
+class TaskFiles:
+    """`stop_fetching` and `abandon` may be called from any thread."""
+
+    def __init__(
+        self, task: Task, host: HostClient, courier: Courier, work_folder: WorkFolder
+    ) -> None:
+        self._task = task
+        self._host = host
+        self._cache = work_folder.pieces
+        user = work_folder.task_user
+        self._owner = Owner(user.uid, user.gid) if user else None
+        self._fetching = _Errand(courier)
+        self._sending = _Errand(courier)
+
+    def stop_fetching(self) -> None:
+        self._fetching.called_off.set()
+
+    def abandon(self) -> None:
+        self._sending.called_off.set()
+
+    def fetch(self, work: Path) -> Event | None:
+        """Returns the attempt's final event if it cannot go on, unless it has been stopped."""
+        folder = Folder(work, self._owner)
+        try:
+            if bundle := self._task.inputs:
+                transfer.unpack(Manifest.decode(self._piece(bundle)), self._piece, folder)
+            self._fetch_resources(folder)
+        except _InterruptedError:
+            pass
+        except (ShardyardError, OSError) as error:
+            return _fault("Cannot fetch the task's files", error, "FetchFailed")
+        return None
+
+    def collect(self, work: Path, ending: Event) -> Event:
+        """Returns the final event, which is `ending` if the artifacts are safe."""
+        if not (self._task.outputs or self._task.output_file_patterns):
+            return ending
+        folder = Folder(work, self._owner)
+        try:
+            manifest = outputs.describe(self._task, folder, self._sending.checkpoint)
+            if manifest.packs or manifest.left_out:
+                remote = _PatientRemote(self._host.artifacts(self._task), self._sending)
+                transfer.send(manifest, folder.open, remote)
+        except (ShardyardError, OSError) as error:
+            fault = _fault("Cannot upload the task's artifacts", error, "ExecuteFailed")
+            if said := ending.data.get("summary") or ending.data.get("error"):
+                # It had not passed, and to run it again could hide a failure.
+                summary = f"{said} {fault.data['error']}"
+                return Event(ending.type, {**ending.data, "summary": summary})
+            if isinstance(error, _InterruptedError):
+                return Event("Unleased", {"summary": fault.data["error"]})
+            return fault
+        return ending
+
+    def _piece(self, digest: str) -> bytes:
+        remote = self._host.inputs(self._task)
+        return self._fetching.deliver(partial(self._cache.get, digest, remote.get))
+
+    def _fetch_resources(self, folder: Folder) -> None:
+        for resource in self._task.test_resources:
+            from shardyard.worker import resources  # Few tasks need the archive modules.
+
+            # A worker that is root would read files that the task's user may not.
+            may_read_files = self._owner is None
+            checkpoint = self._fetching.checkpoint
+            resources.fetch(resource, folder, checkpoint, may_read_files=may_read_files)
+
+
+def _fault(what: str, error: ShardyardError | OSError, event_of_host: str) -> Event:
+    if isinstance(error, FileError):  # It would be the same on any other host.
+        data = {"error": f"{what}. {error}", "error_status": "CUSTOMER_ISSUE"}
+        return Event("ConfigurationError", data)
+    if isinstance(error, OSError):
+        where = f"{error.filename!r}: " if error.filename else ""
+        return Event(event_of_host, {"error": f"{what}: {where}{error.strerror or error}."})
+    return Event(event_of_host, {"error": f"{what}. {error}"})
