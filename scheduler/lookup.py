@@ -1,7 +1,7 @@
 """Reads requests, commands and attempts. Nothing here writes."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle, islice
 from typing import NamedTuple, TypeVar
 
 from scheduler.errors import NotFoundError
@@ -14,8 +14,8 @@ from scheduler.records.attempts import (
     attempts_by_host,
     progress_by_command,
 )
-from scheduler.records.base import position
-from scheduler.records.enums import State
+from scheduler.records.base import END, descending, microseconds, position
+from scheduler.records.enums import State, Verdict
 from scheduler.records.requests import (
     Command,
     Request,
@@ -24,7 +24,9 @@ from scheduler.records.requests import (
     commands_by_state,
     requests_by_age,
     requests_by_state,
+    requests_by_tag,
     requests_by_user,
+    requests_by_verdict,
 )
 from scheduler.records.submission import CommandInfo
 from scheduler.records.tasks import Requirements
@@ -35,7 +37,7 @@ from scheduler.service import Service
 T = TypeVar("T")
 
 MAX_SCAN = 20_000
-"""A list with two filters uses the index of one, and tests the other on at most this many rows."""
+"""A list with several filters reads at most this many rows to find those that meet them all."""
 _FINISHED_PAGE_SIZE = 200
 
 
@@ -63,6 +65,36 @@ class RequestView(NamedTuple):
     attempts: Sequence[Attempt] = ()
     shows_values: bool = False
     """Whether its reader may see the values of its environment."""
+
+
+class Filters(NamedTuple):
+    user: str | None = None
+    state: State | None = None
+    verdict: Verdict | None = None
+    tag: str | None = None
+
+    def match(self, request: Request) -> bool:
+        return (
+            self.user in (None, "", request.user)
+            and self.state in (None, request.state)
+            and self.verdict in (None, request.verdict)
+            and self.tag in (None, "", *request.tags)
+        )
+
+
+class Cursor(NamedTuple):
+    """The last request that a page passed."""
+
+    created_microseconds: int
+    request_id: int
+
+    def __str__(self) -> str:
+        return f"{self.created_microseconds}-{self.request_id}"
+
+
+class RequestPage(NamedTuple):
+    views: list[RequestView]
+    next: Cursor | None
 
 
 class Status(NamedTuple):
@@ -99,18 +131,46 @@ def request(service: Service, request_id: int) -> RequestView:
 
 
 def requests(
-    service: Service, user: str | None, state: State | None, offset: int, count: int
-) -> list[RequestView]:
-    """Newest first."""
-    index, prefix = requests_by_age, ""
-    if user:
-        index, prefix = requests_by_user, position(user)
-    elif state:
-        index, prefix = requests_by_state, position(state)
-    rows = islice(service.store.walk(index, prefix, page_size=_page_size(offset, count)), MAX_SCAN)
-    page = _page((row for row in rows if state in (None, row.state)), offset, count)
-    plans = service.plans.get_small(row.id for row in page)
-    return [RequestView(row, plans.get(row.id)) for row in page]
+    service: Service,
+    wanted: Filters,
+    count: int,
+    after: Cursor | None = None,
+    offset: int = 0,
+    max_scan: int = MAX_SCAN,
+) -> RequestPage:
+    """Newest first. A page is short, and yet has a next, if `max_scan` rows did not fill it."""
+    found: list[Request] = []
+    following = None
+    rows = _candidates(service, wanted, after, _page_size(offset, count + 1))
+    for scanned, row in enumerate(rows):
+        matches = wanted.match(row)
+        if scanned == max_scan or (matches and len(found) == offset + count):
+            following = after
+            break
+        after = Cursor(microseconds(row.created_at), row.id)
+        if matches:
+            found.append(row)
+    plans = service.plans.get_small(row.id for row in found[offset:])
+    return RequestPage([RequestView(row, plans.get(row.id)) for row in found[offset:]], following)
+
+
+def _candidates(
+    service: Service, wanted: Filters, after: Cursor | None, page_size: int
+) -> Iterator[Request]:
+    """Every match, among others.
+
+    The filters' indexes share one order, so each page can come from the next of them. That passes
+    over history at the pace of the rarest filter, whichever it is.
+    """
+    indexes = requests_by_user, requests_by_state, requests_by_verdict, requests_by_tag
+    ranges = [(i, position(value)) for i, value in zip(indexes, wanted, strict=True) if value]
+    for index, prefix in cycle(ranges or [(requests_by_age, "")]):
+        start = position(*map(descending, after)) + END if after else ""
+        rows = service.store.first(index, prefix, page_size, start=start)
+        yield from rows
+        if len(rows) < page_size:
+            return
+        after = Cursor(microseconds(rows[-1].created_at), rows[-1].id)
 
 
 def status(

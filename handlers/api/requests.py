@@ -70,14 +70,17 @@ def _window(offset: int | None, count: int | None) -> tuple[int, int]:
 @route("GET", "requests", READERS, takes=schemas.RequestQuerySchema, gives=schemas.RequestsSchema)
 def list_requests(
     call: Call,
-    user: str | None = None,
-    state: State | None = None,
     offset: int | None = None,
     count: int | None = None,
+    page_size: int | None = None,
+    page_token: lookup.Cursor | None = None,
+    **filters: Any,
 ) -> dict[str, Any]:
     """List requests, newest first, without their commands."""
-    page = lookup.requests(call.service, user, state, *_window(offset, count))
-    return {"requests": [_as_seen_by(call, view) for view in page]}
+    skipped, size = _window(offset, count)
+    wanted = lookup.Filters(**filters)
+    page = lookup.requests(call.service, wanted, page_size or size, page_token, skipped)
+    return {"requests": [_as_seen_by(call, view) for view in page.views], "page_token": page.next}
 
 
 @route("GET", REQUEST, READERS, takes=schemas.RequestPathSchema, gives=schemas.RequestSchema)

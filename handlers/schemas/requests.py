@@ -1,13 +1,15 @@
 """Requests, commands and attempts as clients read them, and the parameters that select them."""
 
+import re
 from typing import Any
 
+from marshmallow import ValidationError
 from msgspec.structs import asdict
 
 from handlers.schemas.base import Schema
 from handlers.schemas.fields import Choice, Flag, Id, Int64, List, Name, Nested, Seconds, Text, Time
 from handlers.schemas.submissions import CommandInfoSchema, TestBenchSchema, TestContextSchema
-from scheduler.lookup import CommandView, RequestView, Status
+from scheduler.lookup import CommandView, Cursor, RequestView, Status
 from scheduler.records.attempts import Attempt
 from scheduler.records.enums import (
     CancelReason,
@@ -47,9 +49,20 @@ class _WindowSchema(Schema):
     count = Int64(0, MAX_PAGE_SIZE)
 
 
+class _Cursor(Text):
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        if match := re.fullmatch("([0-9]{1,16})-([0-9]{1,16})", str(value)):
+            return Cursor(*map(int, match.groups()))
+        raise ValidationError("is not one that this list gave; start again without it.")
+
+
 class RequestQuerySchema(_WindowSchema):
     user = Name()
     state = Choice(State)
+    verdict = Choice(Verdict)
+    tag = Name()
+    page_size = Int64(1, MAX_PAGE_SIZE)
+    page_token = _Cursor()
 
 
 class AttemptQuerySchema(_WindowSchema):
@@ -289,6 +302,7 @@ def _command_infos(plan: Plan) -> list[dict[str, Any]]:
 
 class RequestsSchema(Schema):
     requests = List(RequestSchema)
+    page_token = Text()
 
 
 class StatusSchema(_SummarySchema):
