@@ -2,18 +2,18 @@
 
 from handlers.auth import QUEUE
 from handlers.routing import Call, route
-from scheduler import timeouts
+from scheduler.sweeper import SWEEPS, Sweep
 
 CRON_ROOT = "/_ah/cron/"
 
 
-@route("GET", CRON_ROOT + "timeouts", QUEUE)
-def sweep_timeouts(call: Call) -> None:
-    """End the attempts, commands and hosts whose deadline has passed."""
-    timeouts.sweep(call.service)
+def _declare(sweep: Sweep) -> None:
+    def run(call: Call) -> None:
+        sweep.run(call.service)
+
+    run.__doc__ = sweep.summary
+    route("GET", CRON_ROOT + sweep.name, QUEUE)(run)
 
 
-@route("GET", CRON_ROOT + "outbox", QUEUE)
-def sweep_outbox(call: Call) -> None:
-    """Push the deliveries that are due."""
-    call.service.outbox.sweep()
+for _sweep in SWEEPS:
+    _declare(_sweep)

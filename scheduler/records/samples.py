@@ -1,0 +1,34 @@
+"""A day of the lab's load, a minute at a time.
+
+The hours form a ring: each takes the place of the one a day older, so nothing is ever deleted.
+"""
+
+from msgspec import Struct
+
+from scheduler.records.base import Record, Timestamp
+
+HOURS_KEPT = 25  # A whole day, and the hour that has begun.
+
+
+class Sample(Struct, frozen=True, array_like=True, gc=False):
+    taken_at: Timestamp
+    waiting: int
+    running: int
+    oldest_wait_seconds: float
+    busy_devices: int
+    usable_devices: int
+    """Busy or idle."""
+
+
+def hour_key(hour: int) -> str:
+    return str(hour % HOURS_KEPT)
+
+
+class SampledHour(Record, kw_only=True):
+    hour: int
+    """Since the epoch."""
+    samples: list[Sample] = []
+
+    @property
+    def key(self) -> str:
+        return hour_key(self.hour)

@@ -1,0 +1,55 @@
+"""The survey of queues and devices, and the day of samples made from it."""
+
+from scheduler import samples
+from scheduler.records.samples import HOURS_KEPT
+from scheduler.survey import survey
+from tests.integration.lab import START, device, info
+
+LONG_NAME = "a-cluster-whose-name-is-too-long-to-be-spelled-in-an-index" * 2
+
+
+def test_a_survey_counts_by_cluster_and_run_target(lab):
+    lab.submit(info(shard_count=20), info(shard_count=5), user="zoe")
+    lab.now += 10
+    lab.submit(priority=900)
+    lab.submit(info(cluster=LONG_NAME, run_target="wren"))
+    lab.snapshot(*map(device, "ABCD"), device("E", state="Unavailable"))
+    lab.post("devices/B/quarantine")
+    lab.post("devices/C/reserve", {"user": "ada", "duration_seconds": 60})
+    lab.submit(priority=1000)
+    lab.start()
+    lab.now += 5
+
+    elsewhere, bench = survey(lab.service).loads
+    assert (elsewhere.cluster, elsewhere.run_target) == (LONG_NAME, "wren")
+    assert (elsewhere.waiting, elsewhere.running, elsewhere.oldest_wait_seconds) == (1, 0, 5)
+    assert (bench.waiting, bench.running, bench.oldest_wait_seconds) == (26, 1, 15)
+    assert bench.devices == {"busy": 1, "quarantined": 1, "reserved": 1, "idle": 1, "offline": 1}
+
+
+def test_a_survey_reads_neither_finished_work_nor_the_length_of_a_queue(lab, watched):
+    def records_read():
+        watched.forget()
+        survey(lab.service)
+        return len(watched.scanned) + len(watched.fetched)
+
+    lab.submit(info(shard_count=20), info(shard_count=10))
+    lab.run()
+    before = records_read()
+    lab.submit(info(shard_count=20), info(shard_count=20))
+    for _ in range(3):
+        lab.run()
+    assert records_read() == before
+
+
+def test_samples_cover_the_last_day_once_a_minute_in_bounded_records(lab, watched):
+    lab.submit()
+    for hours in 0, 0.001, 1, 24.5, HOURS_KEPT:
+        lab.now = START + hours * 3600
+        lab.app.get("/_ah/cron/samples", status=204)
+        if hours == 0.001:
+            assert [each.oldest_wait_seconds for each in samples.last_day(lab.service)] == [3.6]
+    found = samples.last_day(lab.service)
+    assert [(s.waiting, s.oldest_wait_seconds / 3600) for s in found] == [(1, 24.5), (1, 25)]
+    keys = {key for w in watched.commits for kind, key in w if kind.__name__ == "SampledHour"}
+    assert len(keys) == 3
