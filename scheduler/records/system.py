@@ -7,6 +7,7 @@ from scheduler.records.base import Record, Timestamp, due, index
 REQUEST_QUEUE = "test-request-queue"
 REQUEST_SYNC_QUEUE = "request-sync-queue"
 EVENT_QUEUE = "command-event-queue"
+NOTIFICATION_QUEUE = "notification-queue"
 
 
 class Message(Record, kw_only=True):
