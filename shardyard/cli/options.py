@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 
 import click
 
@@ -23,6 +24,15 @@ def duration(text: str) -> float:
     if not match or not float(match[1]):
         raise ValueError(f"{text!r} is not a duration above zero, such as 90s, 5m or 6h.")
     return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def size(text: str) -> int:
+    """Bytes, from `4096`, `512M`, `1.5GB` or `2GiB`. Every unit is a power of 1024."""
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", text.lower())
+    count = int(Decimal(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if not count:
+        raise ValueError(f"{text!r} is not a size above zero, such as 512M or 2GiB.")
+    return count
 
 
 def pair(text: str) -> tuple[str, str]:

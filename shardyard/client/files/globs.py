@@ -35,6 +35,15 @@ class Globs:
         return left
 
 
+class ReportGlobs(Globs):
+    """Of a folder that matches, only the XML files do: runners leave text and HTML beside them."""
+
+    def matches(self, path: str) -> bool:
+        folder = path.rpartition("/")[0]
+        is_in_match = super().matches(folder) if folder else () in _with_skips(self._patterns)
+        return super().matches(path) and (path.lower().endswith(".xml") or not is_in_match)
+
+
 def _with_skips(patterns: Iterable[_Steps]) -> set[_Steps]:
     """Adds the readings in which a leading `**` stands for no folder at all."""
     readings = set()

@@ -1,0 +1,190 @@
+"""Reads a report as a stream of cases, keeping one at a time.
+
+A report is written by a task, so nothing in it is trusted: it cannot define entities, and its
+depth, its vocabulary and the length of a tag are bounded. A failure that it records anywhere, even
+in a suite's totals alone, comes out as a failed case.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from shardyard.junit import text
+from shardyard.junit.cases import FAILURES, Case, Outcome, Suite
+
+MAX_CASE_CHARACTERS = 1 << 20
+MAX_TAG_BYTES = 16 << 20
+
+_SUITES = ("testsuites", "testsuite")
+_NOTES = ("properties", "system-out", "system-err")
+_FEED_CHARACTERS = 256 << 10
+_MAX_DEPTH = 100
+_MAX_NAMES = 10_000
+_MAX_NAME_CHARACTERS = 1 << 20
+_MAX_VALUE_CHARACTERS = 64 << 10
+_ELEMENT_WEIGHT = 100
+_CUT = "\n[The rest is cut.]"
+
+
+class UnreadableError(Exception):
+    """The file is not a whole JUnit report. The text says why, without a full stop."""
+
+
+def read(chunks: Iterable[bytes]) -> Iterator[Case]:
+    """May raise `UnreadableError` after some cases have come out."""
+    reader = _Reader()
+    try:
+        for chunk in text.decode(chunks):
+            for start in range(0, len(chunk), _FEED_CHARACTERS):
+                yield from reader.feed(chunk[start : start + _FEED_CHARACTERS])
+        yield from reader.finish()
+    except expat.ExpatError as error:
+        raise UnreadableError(f"it is not well-formed XML ({error})") from None
+    except (LookupError, UnicodeError) as error:
+        raise UnreadableError(f"its encoding cannot be used ({error})") from None
+
+
+class _Subtree:
+    """An element with as much of its content as fits."""
+
+    def __init__(self, tag: str, attributes: dict[str, str], room: int) -> None:
+        self.room = room
+        self._builder = TreeBuilder()
+        self._is_kept: list[bool] = []
+        self._child_tags: set[str] = set()
+        self.start(tag, attributes)
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        depth = len(self._is_kept)
+        # No amount of output may crowd out the `failure` that follows it.
+        is_news = depth == 0 or (depth == 1 and tag not in self._child_tags)
+        self._is_kept.append(is_news or self.room > 0)
+        if depth == 1:
+            self._child_tags.add(tag)
+        if self._is_kept[-1]:
+            has_room = self.room > 0 or tag in FAILURES
+            kept = _bounded(attributes) if has_room else {}
+            self.room -= _ELEMENT_WEIGHT + sum(map(len, kept.values()))
+            self._builder.start(tag, kept)
+
+    def data(self, content: str) -> None:
+        if self.room > 0:
+            self._builder.data(content[: self.room] + (_CUT if len(content) >= self.room else ""))
+            self.room -= len(content)
+
+    def end(self, tag: str) -> Element | None:
+        """The whole, if this was its last tag."""
+        if self._is_kept.pop():
+            self._builder.end(tag)
+        return None if self._is_kept else self._builder.close()
+
+
+@dataclass
+class _Open:
+    """An element around the cases. One that is not a suite shares the suite that it is in."""
+
+    suite: Suite
+    is_suite: bool
+    bad_count_before: int
+    room: int = MAX_CASE_CHARACTERS
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._parser = expat.ParserCreate("utf-8", intern=self._names)
+        self._parser.buffer_text = True
+        self._parser.StartDoctypeDeclHandler = self._doctype
+        self._parser.StartElementHandler = self._start
+        self._parser.EndElementHandler = self._end
+        self._parser.CharacterDataHandler = self._data
+        self._fed_bytes = 0
+        self._depth = 0
+        self._bad_count = 0
+        self._open: list[_Open] = []
+        self._subtree: _Subtree | None = None
+        self._cases: list[Case] = []
+
+    def feed(self, content: str) -> list[Case]:
+        data = content.encode()
+        self._fed_bytes += len(data)
+        self._parser.Parse(data, False)
+        if self._fed_bytes - self._parser.CurrentByteIndex > MAX_TAG_BYTES:
+            raise UnreadableError(f"it has a tag of over {MAX_TAG_BYTES >> 20} MiB")
+        names = list(filter(None, self._names))
+        if len(names) > _MAX_NAMES or sum(map(len, names)) > _MAX_NAME_CHARACTERS:
+            raise UnreadableError("it has too many kinds of element and attribute")
+        cases, self._cases = self._cases, []
+        return cases
+
+    def finish(self) -> list[Case]:
+        if not self._fed_bytes:
+            raise UnreadableError("it is empty")
+        self._parser.Parse(b"", True)
+        return self._cases
+
+    def _doctype(self, name: str, system: str | None, public: str | None, has_body: int) -> None:
+        if has_body:
+            raise UnreadableError("it has a DOCTYPE with definitions, which no report needs")
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        tag = tag.rpartition(":")[2]
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise UnreadableError(f"its elements are nested over {_MAX_DEPTH} deep")
+        if self._subtree:
+            if tag == "testcase":
+                raise UnreadableError("it has a <testcase> inside another, or inside a note")
+            self._subtree.start(tag, attributes)
+        elif tag in _SUITES:
+            self._open.append(_Open(Suite(_bounded(attributes)), True, self._bad_count))
+        elif not self._open:
+            raise UnreadableError(f"its root is <{tag[:50]}>, not <testsuites> or <testsuite>")
+        elif tag in ("testcase", *FAILURES):
+            self._subtree = _Subtree(tag, attributes, MAX_CASE_CHARACTERS)
+        elif tag in _NOTES:
+            self._subtree = _Subtree(tag, attributes, self._open[-1].room)
+        else:
+            self._open.append(_Open(self._open[-1].suite, False, self._bad_count))
+
+    def _data(self, content: str) -> None:
+        if self._subtree:
+            self._subtree.data(content)
+
+    def _end(self, tag: str) -> None:
+        self._depth -= 1
+        around = self._open[-1]
+        if not self._subtree:
+            self._close(self._open.pop())
+        elif (element := self._subtree.end(tag.rpartition(":")[2])) is not None:
+            if element.tag == "testcase":
+                self._add(Case(element, around.suite))
+            elif element.tag in FAILURES:
+                holder = Element("testcase", classname=around.suite.name, name="(suite)")
+                holder.append(element)
+                self._add(Case(holder, around.suite))
+            elif around.is_suite and around.room > 0:
+                around.suite.notes.append(element)
+                around.room = self._subtree.room
+            self._subtree = None
+
+    def _close(self, closed: _Open) -> None:
+        totals = (closed.suite.attributes.get(name, "").strip() for name in ("failures", "errors"))
+        claims_failure = any(total.isdigit() and total.strip("0") for total in totals)
+        if closed.is_suite and claims_failure and self._bad_count == closed.bad_count_before:
+            message = "The suite counts a failure or an error that none of its tests shows."
+            self._add(Case.error("(suite)", message, closed.suite))
+
+    def _add(self, case: Case) -> None:
+        self._bad_count += case.outcome in (Outcome.FAILED, Outcome.FLAKY)
+        self._cases.append(case)
+
+
+def _bounded(attributes: dict[str, str]) -> dict[str, str]:
+    """Without those of a namespace, whose prefix would mean nothing in a merged report."""
+    return {
+        name: value[:_MAX_VALUE_CHARACTERS]
+        for name, value in attributes.items()
+        if ":" not in name and name != "xmlns"
+    }
