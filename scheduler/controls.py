@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from scheduler import hiding, history
 from scheduler.errors import ConflictError, ForbiddenError, NotFoundError
 from scheduler.records.access import Caller, Role
 from scheduler.records.base import position
 from scheduler.records.controls import Drain, Quarantine, Reservation
-from scheduler.records.fleet import GONE, Host, host_key, hosts_by_serial
+from scheduler.records.fleet import GONE, Host, hosts_by_serial
 from scheduler.rules import availability
 from scheduler.service import Service
 from scheduler.store import Transaction
@@ -17,18 +18,21 @@ def drain(service: Service, hostname: str, user: str | None, note: str | None) -
         host.drain = host.drain or Drain(user=user, note=note, since=service.clock())
         host.hold = None
 
-    return _change(service, hostname, change)
+    return _change(service, hostname, None, change, history.sentence("Drained", user, note))
 
 
-def undrain(service: Service, hostname: str) -> Host:
-    return _change(service, hostname, lambda host: setattr(host, "drain", None))
+def undrain(service: Service, hostname: str, user: str | None = None) -> Host:
+    summary = history.sentence("Undrained", user)
+    return _change(service, hostname, None, lambda host: setattr(host, "drain", None), summary)
 
 
 def quarantine(service: Service, hostname: str, serial: str, user: str | None, reason: str) -> Host:
     by_hand = Quarantine(reason=reason, user=user, since=service.clock())
-    return _change(
-        service, hostname, lambda host: availability.edit_control(host, serial, quarantine=by_hand)
-    )
+
+    def change(host: Host) -> None:
+        availability.edit_control(host, serial, quarantine=by_hand)
+
+    return _change(service, hostname, serial, change, history.sentence("Quarantined", user, reason))
 
 
 def reserve(service: Service, hostname: str, serial: str, reservation: Reservation) -> Host:
@@ -39,7 +43,8 @@ def reserve(service: Service, hostname: str, serial: str, reservation: Reservati
             raise ConflictError(f'The device "{serial}" is reserved by "{other.user}".')
         availability.edit_control(host, serial, reservation=reservation)
 
-    return _change(service, hostname, change)
+    summary = history.sentence("Reserved", reservation.user, reservation.note)
+    return _change(service, hostname, serial, change, summary)
 
 
 def release(service: Service, hostname: str, serial: str, caller: Caller) -> Host:
@@ -55,14 +60,15 @@ def release(service: Service, hostname: str, serial: str, caller: Caller) -> Hos
             raise ForbiddenError("Only an admin can release a device from quarantine.")
         availability.edit_control(host, serial, reservation=None)
 
-    return _change(service, hostname, change)
+    return _change(service, hostname, serial, change, history.sentence("Released", caller.user))
 
 
 def host_of(service: Service, serial: str, hostname: str | None) -> str:
     """The host that has the device. A serial on several needs the host to be named."""
     hosts = service.store.first(hosts_by_serial, position(serial), 20)
     hosts = [host for host in hosts if hostname in (None, host.hostname)]
-    present = [host for host in hosts if host.devices[serial].state != GONE] or hosts[:1]
+    shown = [host for host in hosts if not host.hidden] or hosts
+    present = [host for host in shown if host.devices[serial].state != GONE] or shown[:1]
     if not present:
         raise NotFoundError(
             f'There is no device "{serial}"' + (f" on {hostname}." if hostname else ".")
@@ -78,13 +84,25 @@ def _reservation(service: Service, host: Host, serial: str) -> Reservation | Non
     return reservation if reservation and service.clock() < reservation.until else None
 
 
-def _change(service: Service, hostname: str, change: Callable[[Host], None]) -> Host:
+def _change(
+    service: Service,
+    hostname: str,
+    serial: str | None,
+    change: Callable[[Host], None],
+    summary: str,
+) -> Host:
+    """If anything changes, the summary goes into the history of the device, or else the host."""
+
     def body(tx: Transaction) -> Host:
-        host = tx.get(Host, host_key(hostname))
-        if host is None:
-            raise NotFoundError(f'There is no host "{hostname}".')
+        host = hiding.require_host(tx, hostname)
+        before = host.drain, dict(host.controls)
         change(host)
         tx.put(host)
+        if (host.drain, host.controls) != before:
+            if serial:
+                history.add_to_serial(tx, host, serial, service.clock(), summary)
+            else:
+                history.add_to_host(tx, host, service.clock(), summary)
         return host
 
     return service.transact(body)

@@ -7,29 +7,25 @@ the devices that changed.
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
 
-from scheduler import tags
-from scheduler.errors import ForbiddenError, NotFoundError
+from scheduler import hiding, history, tags
+from scheduler.errors import ForbiddenError
 from scheduler.records.access import Caller
-from scheduler.records.base import Timestamp, digest, position
-from scheduler.records.controls import Control
+from scheduler.records.base import Timestamp, digest
 from scheduler.records.enums import HostState
 from scheduler.records.fleet import (
     ALLOCATED,
     AVAILABLE,
     GONE,
     Device,
+    DeviceInfo,
     Host,
     HostEvent,
     Offer,
     device_key,
-    devices_by_host,
-    devices_by_serial,
     host_key,
-    hosts_by_serial,
 )
 from scheduler.rules import access, availability, snapshots
 from scheduler.service import Service
@@ -37,17 +33,6 @@ from scheduler.settings import Settings
 from scheduler.store import Transaction
 
 log = logging.getLogger(__name__)
-
-
-class DeviceView(NamedTuple):
-    device: Device
-    host: Host
-    control: Control
-
-
-class HostView(NamedTuple):
-    host: Host
-    devices: list[DeviceView]
 
 
 def timeout_seconds(settings: Settings, is_worker: bool) -> float:
@@ -58,7 +43,7 @@ def seen(service: Service, tx: Transaction, hostname: str, is_worker: bool | Non
     """The host, made if it is new, after a sign of life. The caller stores it."""
     now = service.clock()
     host = tx.get(Host, host_key(hostname)) or Host(hostname=hostname, seen_at=now)
-    host.seen_at = now
+    host.seen_at, host.hide_at = now, None
     if is_worker is not None:
         host.is_worker = is_worker
     host.expires_at = now + timeout_seconds(service.settings, host.is_worker)
@@ -71,12 +56,14 @@ def note_offer(service: Service, tx: Transaction, offer: Offer) -> Host:
         availability.require_name_is_free(known, offer, service.clock())
     host = seen(service, tx, offer.hostname, offer.from_worker)
     if offer.worker_id not in (None, host.worker_id):
-        host.worker_id, host.state = offer.worker_id, HostState.RUNNING
+        host.worker_id = offer.worker_id
+        _set_state(tx, host, HostState.RUNNING, host.seen_at)
     if offer.device_infos:
         host.asked_at, host.features = host.seen_at, offer.features
         host.capacity = offer.capacity
         host.cluster, host.next_cluster_ids = offer.cluster, offer.next_cluster_ids
         availability.note_devices(host, offer.device_infos, is_all=False)
+        hiding.show_host(tx, host, host.seen_at)
     tx.put(host)
     return host
 
@@ -91,10 +78,13 @@ def apply_host_events(service: Service, events: Iterable[HostEvent], caller: Cal
 
 
 def _apply(service: Service, caller: Caller, event: HostEvent, tx: Transaction) -> None:
+    known = tx.get(Host, host_key(event.hostname))
     clusters = [event.cluster, *event.next_cluster_ids]
-    if caller.hostname is None and (known := tx.get(Host, host_key(event.hostname))):
+    if caller.hostname is None and known:
         clusters.append(known.cluster)  # Nor may it take over a host of another cluster.
     access.require_speaks_for(caller, event.hostname, [name for name in clusters if name])
+    if known and snapshots.is_from_second_harness(known, event):
+        return  # Nor is it a sign of life, or a Tradefed that has died would never be gone.
     is_worker = event.test_harness == snapshots.WORKER_HARNESS if event.test_harness else None
     host = seen(service, tx, event.hostname, is_worker)
     tx.put(host)
@@ -103,34 +93,72 @@ def _apply(service: Service, caller: Caller, event: HostEvent, tx: Transaction) 
     if event_time < host.last_event_time:
         return
     host.last_event_time = event_time
-    host.state = snapshots.state_after(host, event)
+    state = snapshots.state_after(host, event)
     if snapshots.is_snapshot(event):
-        host.cluster = event.cluster or host.cluster
-        host.next_cluster_ids = event.next_cluster_ids
-        host.lab_name = event.lab_name or host.lab_name
-        host.host_group = event.host_group or host.cluster
-        host.pools = event.pools or event.next_cluster_ids
-        host.test_harness = event.test_harness or host.test_harness
-        host.test_harness_version = event.test_harness_version or host.test_harness_version
-        host.extra_info = event.data
-        _apply_devices(tx, host, event)
+        _apply_snapshot(tx, host, event)
+    _set_state(tx, host, state, host.seen_at)
+    before, host.update = host.update, snapshots.update_after(host, event)
+    if host.update and host.update != before:
+        summary = history.sentence(f"Update {host.update.state}", why=host.update.message)
+        history.add_to_host(tx, host, host.seen_at, summary)
 
 
-def _apply_devices(tx: Transaction, host: Host, snapshot: HostEvent) -> None:
+def _set_state(tx: Transaction, host: Host, state: HostState, now: Timestamp) -> None:
+    if state is not host.state:
+        host.state = state
+        history.add_to_host(tx, host, now, f"Became {state}.")
+
+
+def _apply_snapshot(tx: Transaction, host: Host, snapshot: HostEvent) -> None:
+    host.cluster = snapshot.cluster or host.cluster
+    host.next_cluster_ids = snapshot.next_cluster_ids
+    host.lab_name = snapshot.lab_name or host.lab_name
+    host.host_group = snapshot.host_group or host.cluster
+    host.pools = snapshot.pools or snapshot.next_cluster_ids
+    host.test_harness = snapshot.test_harness or host.test_harness
+    host.test_harness_version = snapshot.test_harness_version or host.test_harness_version
+    host.extra_info = snapshot.data
+    host.is_cloud |= snapshots.says_cloud(snapshot)
+    hiding.show_host(tx, host, host.seen_at)
+
     listed = snapshots.listed_devices(snapshot)
     digests = {serial: digest(msgspec.json.encode(info)) for serial, info in listed.items()}
-    changed = [serial for serial in listed if digests[serial] != host.device_digests.get(serial)]
+    changed = [
+        serial
+        for serial, info in listed.items()
+        if digests[serial] != host.device_digests.get(serial)
+        or (info.state == AVAILABLE and serial in host.hidden_serials)
+    ]
     tx.prefetch((Device, device_key(host.hostname, serial)) for serial in changed)
     for serial in changed:
-        known = tx.get(Device, device_key(host.hostname, serial))
-        info = snapshots.device_after(known.info if known else None, listed[serial], host)
-        tx.put(Device(hostname=host.hostname, info=info, updated_at=host.seen_at))
-    if snapshots.is_complete(snapshot):
-        _lose_devices(tx, host, host.device_digests.keys() - listed.keys(), host.seen_at)
-    host.device_digests |= digests
-    is_all = snapshots.is_complete(snapshot)
+        _apply_device(tx, host, listed[serial])
+    if is_all := snapshots.is_complete(snapshot):
+        _lose_devices(tx, host, _present(host) - listed.keys(), host.seen_at)
     availability.note_devices(host, snapshots.real_devices(snapshot), is_all=is_all)
+    host.device_digests |= digests
     _untag_the_dead(tx, host)
+
+
+def _apply_device(tx: Transaction, host: Host, listed: DeviceInfo) -> None:
+    serial, now = listed.device_serial, host.seen_at
+    known = tx.get(Device, device_key(host.hostname, serial))
+    info = snapshots.as_shown(snapshots.with_kept(known.info if known else None, listed), host)
+    device = Device(hostname=host.hostname, info=info, updated_at=now)
+    if known:
+        device = msgspec.structs.replace(known, info=info, updated_at=now, hide_at=None)
+    tx.put(device)
+    if device.hidden:
+        # A lease call may have brought it back, and given it work, since the last snapshot.
+        is_back = serial in host.devices and host.devices[serial].state in (AVAILABLE, ALLOCATED)
+        if is_back or listed.state == AVAILABLE:
+            device.hidden = False
+            history.add_to_device(tx, device, now, history.sentence("Restored"))
+            return
+        host.devices.pop(serial, None)
+        host.hidden_serials = sorted({*host.hidden_serials, serial})
+    if not known or (known.info.state, known.info.state_reason) != (info.state, info.state_reason):
+        summary = history.sentence(f"Became {info.state or 'Unknown'}", why=info.state_reason)
+        history.add_to_device(tx, device, now, summary)
 
 
 def _untag_the_dead(tx: Transaction, host: Host) -> None:
@@ -138,55 +166,31 @@ def _untag_the_dead(tx: Transaction, host: Host) -> None:
     tags.take_off(tx, host, host.controls.keys() - working)
 
 
-def _lose_devices(tx: Transaction, host: Host, serials: Iterable[str], now: Timestamp) -> None:
-    keys = {serial: device_key(host.hostname, serial) for serial in serials}
-    tx.prefetch((Device, key) for key in keys.values())
-    for serial, key in keys.items():
-        device = tx.require(Device, key)
-        device.info.state, device.updated_at = GONE, now
-        tx.put(device)
-        del host.device_digests[serial]
+def _present(host: Host) -> set[str]:
+    """The devices of its last snapshot, and those that it has offered since."""
+    offered = {s for s, d in host.devices.items() if d.state != GONE and snapshots.is_real(s)}
+    return offered | host.device_digests.keys()
+
+
+def _lose_devices(tx: Transaction, host: Host, serials: set[str], now: Timestamp) -> None:
+    tx.prefetch((Device, device_key(host.hostname, serial)) for serial in serials)
+    for serial in sorted(serials):
+        host.device_digests.pop(serial, None)
+        device = history.device_record(tx, host, serial)
+        if device and device.info.state != GONE:
+            device.info = msgspec.structs.replace(device.info, state=GONE, state_reason=None)
+            device.updated_at = now
+            device.hide_at = None if device.hidden else host.seen_at + hiding.ABSENCE_SECONDS
+            history.add_to_device(tx, device, now, f"Became {GONE}.")
+    host.hidden_serials = [serial for serial in host.hidden_serials if serial not in serials]
 
 
 def lose_host(tx: Transaction, host: Host, now: Timestamp) -> None:
     """Its attempts are left to their own timeouts."""
-    host.state, host.expires_at, host.hold = HostState.GONE, None, None
+    host.expires_at = host.hold = None
+    host.hide_at = None if host.hidden else host.seen_at + hiding.absence_seconds(host)
+    _lose_devices(tx, host, _present(host), now)
     availability.note_state(host, host.devices, GONE)
     _untag_the_dead(tx, host)
-    _lose_devices(tx, host, list(host.device_digests), now)
+    _set_state(tx, host, HostState.GONE, now)
     tx.put(host)
-
-
-def host(service: Service, hostname: str) -> HostView:
-    found = service.store.get(Host, host_key(hostname))
-    if found is None:
-        raise NotFoundError(f'There is no host "{hostname}".')
-    devices = service.store.walk(devices_by_host, position(hostname))
-    return HostView(found, [_view(service, each, found) for each in devices])
-
-
-def device(service: Service, serial: str, hostname: str | None = None) -> DeviceView:
-    """On the named host, or else where it was seen last."""
-    store = service.store
-    if hostname:
-        found = store.get_existing(Device, [device_key(hostname, serial)])
-    else:
-        found = store.first(devices_by_serial, position(serial), 1)
-    if found and (its_host := store.get(Host, host_key(found[0].hostname))):
-        return _view(service, found[0], its_host)
-    for its_host in store.first(hosts_by_serial, position(serial), 20):
-        if hostname in (
-            None,
-            its_host.hostname,
-        ):  # Offered in a lease call, but in no snapshot yet.
-            info = its_host.devices[serial]
-            offered = Device(hostname=its_host.hostname, info=info, updated_at=its_host.seen_at)
-            return _view(service, offered, its_host)
-    raise NotFoundError(f'There is no device "{serial}".')
-
-
-def _view(service: Service, device: Device, host: Host) -> DeviceView:
-    control = availability.control_of(host, device.info.device_serial)
-    if control.reservation and control.reservation.until <= service.clock():
-        control = msgspec.structs.replace(control, reservation=None)
-    return DeviceView(device, host, control)

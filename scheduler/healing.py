@@ -9,7 +9,7 @@ answer costs a better placement, never correctness.
 
 from itertools import islice
 
-from scheduler import census, tags
+from scheduler import census, history, tags
 from scheduler.records.attempts import Attempt, attempts_by_device
 from scheduler.records.base import Timestamp, position
 from scheduler.records.controls import Quarantine
@@ -61,7 +61,7 @@ def after_completion(
         guilty = [serial for serial in serials if serial not in cleared]
         if guilty and (host := tx.get(Host, host_key(hostname))):
             for serial in guilty:
-                _blame(service, host, serial, command, now)
+                _blame(service, tx, host, serial, command, now)
             tx.put(host)
 
     if attempt.is_trial and (host := tx.get(Host, host_key(attempt.hostname))):
@@ -69,10 +69,13 @@ def after_completion(
             quarantine = availability.control_of(host, serial).quarantine
             if quarantine and quarantine.trial_at is not None:
                 availability.edit_control(host, serial, quarantine=None, blamed_at=[])
+                history.add_to_serial(tx, host, serial, now, "Released after a trial task.")
         tx.put(host)
 
 
-def _blame(service: Service, host: Host, serial: str, command: Command, now: Timestamp) -> None:
+def _blame(
+    service: Service, tx: Transaction, host: Host, serial: str, command: Command, now: Timestamp
+) -> None:
     control = availability.control_of(host, serial)
     if control.quarantine:
         return
@@ -88,6 +91,7 @@ def _blame(service: Service, host: Host, serial: str, command: Command, now: Tim
         )
         trial_at = now + service.settings.trial_after_seconds
         quarantine = Quarantine(reason=reason, since=now, trial_at=trial_at)
+        history.add_to_serial(tx, host, serial, now, history.sentence("Quarantined", why=reason))
     availability.edit_control(host, serial, blamed_at=blamed_at, quarantine=quarantine)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from scheduler import events, fleet, sticky
+from scheduler import events, fleet, hiding, sticky
 from scheduler.errors import UnavailableError
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.attempts import Attempt, attempts_by_deadline
@@ -48,6 +48,7 @@ def sweep(service: Service) -> None:
         more |= run.expire(hosts_by_deadline, run.expire_host)
         more &= service.clock() < run.now + service.settings.sweep_seconds
     sticky.sweep(service)
+    hiding.sweep(service)
 
 
 def _note_run(service: Service, tx: Transaction) -> Sweep:

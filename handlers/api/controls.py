@@ -5,7 +5,7 @@ from handlers.auth import ADMINS, READERS, USERS
 from handlers.routing import Call, route
 from handlers.schemas import controls as schemas
 from handlers.schemas.fleet import DeviceSchema, HostPathSchema, HostSchema
-from scheduler import controls, fleet, why
+from scheduler import controls, inventory, why
 from scheduler.errors import InvalidError
 from scheduler.records.controls import Reservation
 from scheduler.rules import access
@@ -21,17 +21,17 @@ def explain_waits(call: Call, request_id: int, page_token: int = 0) -> why.Answe
 
 
 @route("POST", HOST + "/drain", ADMINS, takes=schemas.DrainHostSchema, gives=HostSchema)
-def drain_host(call: Call, hostname: str, note: str | None = None) -> fleet.HostView:
+def drain_host(call: Call, hostname: str, note: str | None = None) -> inventory.HostView:
     """Lease nothing more to a host. Its running tasks finish."""
     controls.drain(call.service, hostname, call.caller.user, note)
-    return fleet.host(call.service, hostname)
+    return inventory.host(call.service, hostname)
 
 
 @route("POST", HOST + "/undrain", ADMINS, takes=HostPathSchema, gives=HostSchema)
-def undrain_host(call: Call, hostname: str) -> fleet.HostView:
+def undrain_host(call: Call, hostname: str) -> inventory.HostView:
     """Lease to a drained host again."""
-    controls.undrain(call.service, hostname)
-    return fleet.host(call.service, hostname)
+    controls.undrain(call.service, hostname, call.caller.user)
+    return inventory.host(call.service, hostname)
 
 
 @route(
@@ -39,11 +39,11 @@ def undrain_host(call: Call, hostname: str) -> fleet.HostView:
 )
 def quarantine_device(
     call: Call, device_serial: str, hostname: str | None = None, reason: str = "By hand."
-) -> fleet.DeviceView:
+) -> inventory.DeviceView:
     """Lease nothing more to a device until it is released."""
     hostname = controls.host_of(call.service, device_serial, hostname)
     controls.quarantine(call.service, hostname, device_serial, call.caller.user, reason)
-    return fleet.device(call.service, device_serial, hostname)
+    return inventory.device(call.service, device_serial, hostname)
 
 
 @route("POST", DEVICE + "/reserve", USERS, takes=schemas.ReserveDeviceSchema, gives=DeviceSchema)
@@ -54,7 +54,7 @@ def reserve_device(
     hostname: str | None = None,
     user: str | None = None,
     note: str | None = None,
-) -> fleet.DeviceView:
+) -> inventory.DeviceView:
     """Keep a device from the queues for a time. Its running task finishes."""
     if not (user := access.submitter(call.caller, user)):
         raise InvalidError("user is missing; say whose reservation this is.")
@@ -62,12 +62,14 @@ def reserve_device(
     reservation = Reservation(user=user, note=note, since=now, until=now + duration_seconds)
     hostname = controls.host_of(call.service, device_serial, hostname)
     controls.reserve(call.service, hostname, device_serial, reservation)
-    return fleet.device(call.service, device_serial, hostname)
+    return inventory.device(call.service, device_serial, hostname)
 
 
 @route("POST", DEVICE + "/release", USERS, takes=schemas.DeviceActionSchema, gives=DeviceSchema)
-def release_device(call: Call, device_serial: str, hostname: str | None = None) -> fleet.DeviceView:
+def release_device(
+    call: Call, device_serial: str, hostname: str | None = None
+) -> inventory.DeviceView:
     """End your reservation of a device. An admin ends anyone's, and its quarantine."""
     hostname = controls.host_of(call.service, device_serial, hostname)
     controls.release(call.service, hostname, device_serial, call.caller)
-    return fleet.device(call.service, device_serial, hostname)
+    return inventory.device(call.service, device_serial, hostname)

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from handlers.schemas.base import Schema
 from handlers.schemas.fields import Choice, List, Name, Nested, Remark, Remarks, Seconds, Text, Time
 from handlers.schemas.submissions import PairSchema
-from scheduler.fleet import DeviceView, HostView
+from scheduler.inventory import DeviceView, HostView
 from scheduler.records.enums import DeviceType, HostState
 from scheduler.records.fleet import GONE
 from scheduler.rules.devices import device_type
@@ -118,7 +118,7 @@ class DeviceSchema(DeviceInfoSchema, _PlaceSchema):
     reservation = Nested(ReservationSchema)
 
     def flatten(self, view: DeviceView) -> dict[str, Any]:
-        device, host, control = view
+        device, host, control, _ = view
         # An unchanged device is not written again; its host's snapshot vouches for it.
         seen_at = device.updated_at if device.info.state == GONE else host.last_event_time
         derived = {"device_type": device_type(device.info.device_serial), "timestamp": seen_at}

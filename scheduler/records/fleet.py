@@ -1,6 +1,8 @@
 """Hosts and their devices."""
 
 from collections.abc import Iterator
+from enum import StrEnum
+from functools import lru_cache
 from itertools import islice, product
 
 from scheduler.records.base import (
@@ -16,13 +18,51 @@ from scheduler.records.base import (
 )
 from scheduler.records.controls import Control, Drain, Hold
 from scheduler.records.enums import HostState
+from scheduler.records.order import Scope, both_ways
 from scheduler.records.resources import Capacity
 from scheduler.records.submission import Pair
 
 AVAILABLE = "Available"
 ALLOCATED = "Allocated"
 GONE = "Gone"
+SHOWN: Scope = ("shown",)
+HIDDEN: Scope = ("hidden",)
 _MAX_POSITIONS = 1000
+
+
+class UpdateState(StrEnum):
+    UNKNOWN = "UNKNOWN"
+    PENDING = "PENDING"
+    SYNCING = "SYNCING"
+    SHUTTING_DOWN = "SHUTTING_DOWN"
+    RESTARTING = "RESTARTING"
+    TIMED_OUT = "TIMED_OUT"
+    ERRORED = "ERRORED"
+    SUCCEEDED = "SUCCEEDED"
+
+
+class Update(Value, kw_only=True):
+    """How far the lab's own tooling has come with updating a host's harness."""
+
+    state: UpdateState
+    task_id: str | None = None
+    message: str | None = None
+    target_version: str | None = None
+
+
+class RecoveryState(StrEnum):
+    UNKNOWN = "UNKNOWN"
+    ASSIGNED = "ASSIGNED"
+    FIXED = "FIXED"
+    VERIFIED = "VERIFIED"
+
+
+class Recovery(Value, kw_only=True):
+    """How far people have come with mending a host or a device."""
+
+    state: RecoveryState
+    assignee: str | None = None
+    since: Timestamp
 
 
 class DeviceInfo(Value, kw_only=True):
@@ -87,6 +127,9 @@ class HostEvent(Value, kw_only=True):
     test_harness_version: str | None = None
     device_infos: list[DeviceInfo] = []
     data: dict[str, str] = {}
+    host_update_state: str | None = None
+    host_update_task_id: str | None = None
+    host_update_state_display_message: str | None = None
 
 
 def host_key(hostname: str) -> str:
@@ -97,6 +140,8 @@ class Host(Record, kw_only=True):
     hostname: str
     state: HostState = HostState.UNKNOWN
     is_worker: bool = False
+    is_cloud: bool = False
+    """Such hosts come and go, so a silent one is soon hidden."""
     cluster: str | None = None
     next_cluster_ids: list[str] = []
     lab_name: str | None = None
@@ -106,12 +151,17 @@ class Host(Record, kw_only=True):
     test_harness_version: str | None = None
     extra_info: dict[str, str] = {}
     hidden: bool = False
+    update: Update | None = None
+    recovery: Recovery | None = None
+    change_count: int = 0
 
     features: list[str] = []
     capacity: Capacity = Capacity()
     worker_id: str | None = None
     devices: dict[str, DeviceInfo] = {}
     """By full serial, its latest word on each device, in a lease call or a snapshot."""
+    hidden_serials: list[str] = []
+    """Of the hidden devices that it still lists. No hidden device is in `devices`."""
     controls: dict[str, Control] = {}
     """By full serial, for the devices that have any."""
     drain: Drain | None = None
@@ -127,6 +177,7 @@ class Host(Record, kw_only=True):
     seen_at: Timestamp
     expires_at: Timestamp | None = None
     """When it will have been silent for too long."""
+    hide_at: Timestamp | None = None
 
     @property
     def clusters(self) -> list[str]:
@@ -138,10 +189,32 @@ class Host(Record, kw_only=True):
     def key(self) -> str:
         return host_key(self.hostname)
 
+    @property
+    def sort_key(self) -> str:
+        return position(self.hostname)
+
 
 @index(Host, sequential=True)
 def hosts_by_deadline(host: Host) -> list[str]:
     return due(host.expires_at)
+
+
+@index(Host)
+def hosts_to_hide(host: Host) -> list[str]:
+    return due(host.hide_at)
+
+
+@index(Host)
+def hosts_in_order(host: Host) -> list[str]:
+    if host.hidden:
+        return both_ways(host.sort_key, HIDDEN)
+    return _shown_positions(host.hostname, host.lab_name, *host.clusters)
+
+
+@lru_cache(maxsize=4096)  # Every lease stores its host.
+def _shown_positions(hostname: str, lab_name: str | None, *clusters: str) -> list[str]:
+    labs = [("lab", lab_name)] if lab_name else []
+    return both_ways(position(hostname), SHOWN, *labs, *(("cluster", name) for name in clusters))
 
 
 @index(Host)
@@ -166,9 +239,15 @@ def device_key(hostname: str, serial: str) -> str:
 
 
 class Device(Record, kw_only=True):
+    """A device as of its host's last snapshot, and what the host does not say of it."""
+
     hostname: str
     info: DeviceInfo
     updated_at: Timestamp
+    hidden: bool = False
+    hide_at: Timestamp | None = None
+    recovery: Recovery | None = None
+    change_count: int = 0
 
     @property
     def key(self) -> str:
@@ -178,6 +257,11 @@ class Device(Record, kw_only=True):
 @index(Device)
 def devices_by_host(device: Device) -> Iterator[str]:
     yield position(device.hostname)
+
+
+@index(Device)
+def devices_to_hide(device: Device) -> list[str]:
+    return due(device.hide_at)
 
 
 @index(Device)

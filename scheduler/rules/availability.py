@@ -11,6 +11,7 @@ from scheduler.records.controls import Control
 from scheduler.records.enums import HostState
 from scheduler.records.fleet import ALLOCATED, AVAILABLE, GONE, DeviceInfo, Host, Offer
 from scheduler.rules.devices import full_serial
+from scheduler.rules.snapshots import with_kept
 
 # Tradefed passes through the last of these on its way to Available.
 ALIVE = (AVAILABLE, ALLOCATED, "Checking_Availability")
@@ -86,7 +87,14 @@ def note_devices(host: Host, devices: Iterable[DeviceInfo], *, is_all: bool) -> 
     listed.pop("", None)
     if is_all:
         note_state(host, host.devices.keys() - listed.keys(), GONE)
-    host.devices |= listed
+    for serial in [each for each in host.hidden_serials if each in listed]:
+        if listed[serial].state == AVAILABLE:
+            host.hidden_serials.remove(serial)
+            host.device_digests[serial] = ""  # So that a snapshot brings its record up to date.
+        else:
+            del listed[serial]
+    for serial, device in listed.items():
+        host.devices[serial] = with_kept(host.devices.get(serial), device)
     if len(msgspec.json.encode(host.devices)) > _MAX_DEVICE_BYTES:
         host.devices = _those_that_fit(host.devices)
 
@@ -94,7 +102,8 @@ def note_devices(host: Host, devices: Iterable[DeviceInfo], *, is_all: bool) -> 
 def note_state(host: Host, serials: Iterable[str], state: str) -> None:
     for serial in [full_serial(host.hostname, each) for each in serials]:
         if serial in host.devices:
-            host.devices[serial] = msgspec.structs.replace(host.devices[serial], state=state)
+            device = host.devices[serial]
+            host.devices[serial] = msgspec.structs.replace(device, state=state, state_reason=None)
 
 
 def _those_that_fit(devices: dict[str, DeviceInfo]) -> dict[str, DeviceInfo]:

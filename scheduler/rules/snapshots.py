@@ -3,20 +3,52 @@
 from msgspec import structs
 
 from scheduler.records.enums import DeviceType, HostState
-from scheduler.records.fleet import AVAILABLE, DeviceInfo, Host, HostEvent
+from scheduler.records.fleet import AVAILABLE, DeviceInfo, Host, HostEvent, Update, UpdateState
 from scheduler.rules import devices
 
 WORKER_HARNESS = "SHARDYARD"
 _TRADEFED_HARNESS = "TRADEFED"
 _START_TIME = "test_harness_start_time_ms"
+_TARGET_IMAGE = "host_update_target_image"
 _WARM_UP_SECONDS = 120
-# A busy or offline device cannot be asked for these, so its host sends placeholders.
 _READ_WHILE_AVAILABLE = ("run_target", "product", "product_variant", "sim_state", "sim_operator")
 _ANNOUNCED_STATES = (HostState.RUNNING, HostState.QUITTING, HostState.KILLING)
 
 
 def is_snapshot(event: HostEvent) -> bool:
     return event.type in ("DeviceSnapshot", "DEVICE_SNAPSHOT")
+
+
+def is_from_second_harness(host: Host, event: HostEvent) -> bool:
+    """Where another harness runs beside Tradefed, each would deny the other's devices."""
+    return (
+        is_snapshot(event)
+        and (event.test_harness or _TRADEFED_HARNESS) != _TRADEFED_HARNESS
+        and host.test_harness == _TRADEFED_HARNESS
+        and host.state is HostState.RUNNING
+        and not host.is_worker  # A worker has taken over the name, and asked for work under it.
+    )
+
+
+def says_cloud(snapshot: HostEvent) -> bool:
+    return snapshot.data.get("cloud", "").lower() == "true"
+
+
+def update_after(host: Host, event: HostEvent) -> Update | None:
+    announced = (event.host_update_state or "").upper()
+    is_update = event.type in ("HostUpdateStateChanged", "HOST_UPDATE_STATE_CHANGED")
+    if not is_update or announced not in UpdateState.__members__:
+        return host.update
+    # The version is the image's tag. Later events of the same update need not repeat it.
+    version = event.data.get(_TARGET_IMAGE, "").rpartition(":")[2] or None
+    if not version and host.update and host.update.task_id == event.host_update_task_id:
+        version = host.update.target_version
+    return Update(
+        state=UpdateState(announced),
+        task_id=event.host_update_task_id,
+        message=event.host_update_state_display_message,
+        target_version=version,
+    )
 
 
 def state_after(host: Host, event: HostEvent) -> HostState:
@@ -40,13 +72,13 @@ def _start_time(data: dict[str, str]) -> float:
     return float(devices.number(data.get(_START_TIME, "")) or 0) / 1000
 
 
-def real_devices(snapshot: HostEvent) -> list[DeviceInfo]:
+def is_real(serial: str) -> bool:
     """A loopback serial is the adb connection to a virtual device listed under its own name."""
-    return [
-        info
-        for info in snapshot.device_infos
-        if info.device_serial and not info.device_serial.startswith("127.0.0.1")
-    ]
+    return bool(serial) and not serial.startswith("127.0.0.1")
+
+
+def real_devices(snapshot: HostEvent) -> list[DeviceInfo]:
+    return [info for info in snapshot.device_infos if is_real(info.device_serial)]
 
 
 def listed_devices(snapshot: HostEvent) -> dict[str, DeviceInfo]:
@@ -58,13 +90,18 @@ def listed_devices(snapshot: HostEvent) -> dict[str, DeviceInfo]:
     return listed
 
 
-def device_after(known: DeviceInfo | None, listed: DeviceInfo, host: Host) -> DeviceInfo:
-    if listed.state != AVAILABLE:
-        kept = {name: getattr(known, name) for name in _READ_WHILE_AVAILABLE} if known else {}
-        return structs.replace(listed, **kept)
+def with_kept(known: DeviceInfo | None, listed: DeviceInfo) -> DeviceInfo:
+    """A busy or offline device cannot be asked what it is, so its host sends placeholders."""
+    if known is None or listed.state == AVAILABLE or known == listed:
+        return listed
+    return structs.replace(listed, **{name: getattr(known, name) for name in _READ_WHILE_AVAILABLE})
+
+
+def as_shown(device: DeviceInfo, host: Host) -> DeviceInfo:
     in_bootloader = (
-        host.test_harness == _TRADEFED_HARNESS
-        and listed.product == devices.UNKNOWN
-        and devices.device_type(listed.device_serial) is DeviceType.PHYSICAL
+        device.product == devices.UNKNOWN
+        and device.state == AVAILABLE
+        and host.test_harness == _TRADEFED_HARNESS
+        and devices.device_type(device.device_serial) is DeviceType.PHYSICAL
     )
-    return structs.replace(listed, state="Fastboot") if in_bootloader else listed
+    return structs.replace(device, state="Fastboot") if in_bootloader else device

@@ -1,0 +1,93 @@
+"""What has happened to hosts and devices, and what people have written about them.
+
+Changes are numbered for each host and device, and the key of one is its number modulo `KEPT`. So a
+new change takes the place of the oldest, and histories stay bounded with no clean-up.
+"""
+
+from scheduler.records.base import Record, Timestamp, descending, index, microseconds, position
+from scheduler.records.enums import HostState
+from scheduler.records.fleet import RecoveryState, UpdateState, device_key, host_key
+from scheduler.records.order import Scope, both_ways
+
+KEPT = 200
+
+
+class _Change(Record, kw_only=True):
+    hostname: str
+    number: int
+    time: Timestamp
+    summary: str
+    """What changed, in a sentence. The other fields say how things stood after it."""
+    hidden: bool = False
+    recovery_state: RecoveryState | None = None
+    assignee: str | None = None
+
+    @property
+    def sort_key(self) -> str:
+        return position(descending(self.number))
+
+
+class HostChange(_Change, kw_only=True):
+    state: HostState
+    update_state: UpdateState | None = None
+    test_harness_version: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{host_key(self.hostname)}/{self.number % KEPT}"
+
+
+@index(HostChange)
+def changes_of_host(change: HostChange) -> list[str]:
+    return both_ways(change.sort_key, (change.hostname,))
+
+
+class DeviceChange(_Change, kw_only=True):
+    device_serial: str
+    state: str | None = None
+    state_reason: str | None = None
+    run_target: str | None = None
+    build_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{device_key(self.hostname, self.device_serial)}/{self.number % KEPT}"
+
+
+@index(DeviceChange)
+def changes_of_device(change: DeviceChange) -> list[str]:
+    return both_ways(change.sort_key, (change.hostname, change.device_serial))
+
+
+class Note(Record, kw_only=True):
+    """On a device if it has a serial, and then it follows the device from host to host."""
+
+    id: int
+    hostname: str
+    device_serial: str | None = None
+    user: str
+    message: str | None = None
+    offline_reason: str | None = None
+    recovery_action: str | None = None
+    event_time: Timestamp | None = None
+    created_at: Timestamp
+
+    @property
+    def key(self) -> str:
+        return str(self.id)
+
+    @property
+    def sort_key(self) -> str:
+        return position(descending(microseconds(self.created_at)), descending(self.id))
+
+
+def note_scope(hostname: str, serial: str | None = None, *, with_devices: bool = False) -> Scope:
+    if serial:
+        return "device", serial
+    return "host and devices" if with_devices else "host", hostname
+
+
+@index(Note)
+def notes_by_subject(note: Note) -> list[str]:
+    own = note_scope(note.hostname, note.device_serial)
+    return both_ways(note.sort_key, own, note_scope(note.hostname, with_devices=True))
