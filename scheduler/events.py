@@ -1,7 +1,8 @@
 """Applies hosts' events to their attempts.
 
 Hosts repeat and reorder events, and resend a batch for as long as it fails. So an event that means
-nothing is passed over, and applying one twice is the same as applying it once.
+nothing is passed over, and applying one twice is the same as applying it once. One that its
+request is too contended to take is acknowledged all the same: see `kept_events`.
 """
 
 import logging
@@ -12,17 +13,19 @@ from functools import partial
 
 from msgspec import structs
 
-from scheduler import results
+from scheduler import kept_events, results
+from scheduler.errors import ContentionError
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.access import Caller
-from scheduler.records.attempts import Attempt, Event, Progress
+from scheduler.records.attempts import Attempt, Event, KeptEvents, Progress
+from scheduler.records.base import Timestamp
 from scheduler.records.enums import State
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Task
 from scheduler.rules import access, attempts, progress
 from scheduler.service import Service
 from scheduler.settings import Settings
-from scheduler.store import Ref, Transaction
+from scheduler.store import Ref, Store, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +54,55 @@ def apply_events(service: Service, events: Iterable[Event], caller: Caller) -> l
     return [
         attempt_id
         for request_id, its_events in by_request.items()
-        for batch in _batches(its_events)
-        for attempt_id in service.transact(
-            partial(_apply_batch, service, caller, request_id, batch)
-        )
+        for attempt_id in _apply_or_keep(service, caller, request_id, its_events)
     ]
+
+
+def _apply_or_keep(
+    service: Service, caller: Caller, request_id: int, events: list[Event]
+) -> Iterator[str]:
+    is_contended = False  # Once it is, the host must not wait as long again for each batch.
+    for batch in _batches(events):
+        left = batch
+        if not is_contended:
+            try:
+                stop_ids, left = service.transact(
+                    partial(_apply_batch, service, caller, request_id, batch)
+                )
+                yield from stop_ids
+            except ContentionError as error:
+                log.warning("Events of request %s go through the queue. %s", request_id, error)
+                is_contended = True
+        if left:
+            yield from _keep(service, caller, left)
+
+
+def _keep(service: Service, caller: Caller, events: list[Event]) -> Iterator[str]:
+    store = service.store
+    for attempt in store.get_existing(Attempt, dict.fromkeys(each.attempt_id for each in events)):
+        if its_events := [each for each in events if _counts(caller, attempt, each)]:
+            attempt = kept_events.keep(service, attempt, its_events)
+            if _must_stop(store, attempt):
+                yield attempt.id
+
+
+def apply_kept(service: Service, attempt_id: str) -> None:
+    """Applies the events that the attempt keeps, as of the times when they were received."""
+
+    def body(kept: KeptEvents, events: list[Event], tx: Transaction) -> None:
+        attempt = tx.require(Attempt, attempt_id)
+        if attempt.kept_events[:1] != [kept]:
+            return  # Another delivery has applied them.
+        tx.prefetch(ref for event in events for ref in _refs(attempt.request_id, event))
+        tx.put(structs.replace(attempt, kept_events=attempt.kept_events[1:]))
+        with Lifecycle(service, tx, attempt.request_id) as lifecycle:
+            for event in events:
+                attempt = tx.require(Attempt, attempt_id)
+                _apply(service, tx, lifecycle, attempt, event, kept.received_at)
+
+    if seen := service.store.get(Attempt, attempt_id):
+        for kept in seen.kept_events:
+            service.transact(partial(body, kept, kept_events.read(service, kept)))
 
 
 def _batches(events: list[Event]) -> Iterator[list[Event]]:
@@ -79,22 +126,37 @@ def _refs(request_id: int, event: Event) -> Iterator[Ref]:
         yield Request, str(request_id)
 
 
+def _counts(caller: Caller, attempt: Attempt, event: Event) -> bool:
+    is_its_own = (event.attempt_id, event.task_id) == (attempt.id, attempt.task_key)
+    return is_its_own and access.holds(caller, attempt)
+
+
 def _apply_batch(
     service: Service, caller: Caller, request_id: int, batch: list[Event], tx: Transaction
-) -> list[str]:
+) -> tuple[list[str], list[Event]]:
+    """Returns the ids of the attempts to stop, and the events that must wait behind kept ones."""
     tx.prefetch(ref for event in batch for ref in _refs(request_id, event))
-    known_ids = {}
+    known_ids, left = {}, []
     with Lifecycle(service, tx, request_id) as lifecycle:
         for event in batch:
             attempt = tx.get(Attempt, event.attempt_id)
-            if attempt and attempt.task_key == event.task_id and access.holds(caller, attempt):
+            if attempt is None or not _counts(caller, attempt, event):
+                continue
+            if attempt.kept_events:
+                left.append(event)
+            else:
                 known_ids[attempt.id] = True
-                _apply(service, tx, lifecycle, attempt, event)
-    return [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))]
+                _apply(service, tx, lifecycle, attempt, event, lifecycle.now)
+    return [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))], left
 
 
 def _apply(
-    service: Service, tx: Transaction, lifecycle: Lifecycle, attempt: Attempt, event: Event
+    service: Service,
+    tx: Transaction,
+    lifecycle: Lifecycle,
+    attempt: Attempt,
+    event: Event,
+    received_at: Timestamp,
 ) -> None:
     state = attempts.state_after(event)
     if state is None or attempt.state.final:
@@ -102,7 +164,7 @@ def _apply(
     if attempts.is_stale(attempt, event, state):
         after = structs.replace(attempt)
     else:
-        after = attempts.after_event(attempt, event, state, lifecycle.now)
+        after = attempts.after_event(attempt, event, state, received_at)
         if event.invocation_status and event.invocation_status.test_group_statuses:
             tx.put(
                 Progress(
@@ -114,16 +176,17 @@ def _apply(
                     groups=progress.bounded(event.invocation_status.test_group_statuses),
                 )
             )
-    if not after.state.final:
+    if not after.state.final and not after.kept_events:
         after.expires_at = lifecycle.now + timeout_seconds(service.settings, after)
     elif event.findings and after.state is State.COMPLETED:
         results.record(service, tx, after, event.findings)
     lifecycle.change_attempt(attempt, after)
 
 
-def _must_stop(tx: Transaction, attempt: Attempt) -> bool:
+def _must_stop(reader: Store | Transaction, attempt: Attempt) -> bool:
     if not attempt.on_worker:
         return False  # Tradefed reads no reply; it polls the command instead.
     if attempt.state.final:
         return attempt.abandoned
-    return tx.require(Command, attempt.command_key).state.final
+    command = reader.get(Command, attempt.command_key)
+    return command is None or command.state.final

@@ -17,7 +17,7 @@ from handlers.auth import QUEUE
 from handlers.routing import Call, route
 from handlers.schemas.base import Schema, describe
 from handlers.schemas.events import CommandEventsSchema
-from handlers.schemas.fields import Id
+from handlers.schemas.fields import Id, Name
 from handlers.schemas.requests import RequestPathSchema
 from scheduler import events, submit
 from scheduler.errors import InvalidError, NotFoundError
@@ -33,10 +33,15 @@ class _NewRequestSchema(Schema):
     id = Id(required=True)
 
 
-_NEW_REQUEST, _SYNC, _EVENTS = _NewRequestSchema(), RequestPathSchema(), CommandEventsSchema()
+class _KeptSchema(Schema):
+    kept_on = Name(required=True)
 
 
-def _handle(call: Call, work: Callable[[Any], object]) -> Response:
+_NEW_REQUEST, _SYNC = _NewRequestSchema(), RequestPathSchema()
+_EVENTS, _KEPT = CommandEventsSchema(), _KeptSchema()
+
+
+def handle(call: Call, work: Callable[[Any], object]) -> Response:
     try:
         work(bodies.read_json(call.http, call.service.settings, maybe_zlib=True))
     except (ValidationError, InvalidError, NotFoundError) as error:
@@ -48,23 +53,26 @@ def _handle(call: Call, work: Callable[[Any], object]) -> Response:
 @route("POST", QUEUE_ROOT + REQUEST_QUEUE, QUEUE, gives="text/plain", raw_body=True)
 def expand_request(call: Call) -> Response:
     """Expand the request `{id}` into commands. The body is JSON, plain or zlib."""
-    return _handle(call, lambda body: submit.expand(call.service, _NEW_REQUEST.load(body)["id"]))
+    return handle(call, lambda body: submit.expand(call.service, _NEW_REQUEST.load(body)["id"]))
 
 
 @route("POST", QUEUE_ROOT + REQUEST_SYNC_QUEUE, QUEUE, gives="text/plain", raw_body=True)
 def resume_request(call: Call) -> Response:
     """Go on releasing or cancelling the commands of `{request_id}`."""
-    return _handle(call, lambda body: submit.expand(call.service, _SYNC.load(body)["request_id"]))
+    return handle(call, lambda body: submit.expand(call.service, _SYNC.load(body)["request_id"]))
 
 
 @route("POST", QUEUE_ROOT + EVENT_QUEUE, QUEUE, gives="text/plain", raw_body=True)
 def apply_queued_events(call: Call) -> Response:
-    """Apply one command event, or a list of them. The body is JSON, plain or zlib."""
+    """Apply one command event, a list of them, or those that the attempt `{kept_on}` keeps."""
 
     def apply(body: Any) -> None:
+        if isinstance(body, dict) and "kept_on" in body:
+            events.apply_kept(call.service, _KEPT.load(body)["kept_on"])
+            return
         message = _EVENTS.load({"command_events": body if isinstance(body, list) else [body]})
         events.apply_events(
             call.service, msgspec.convert(message["command_events"], list[Event]), call.caller
         )
 
-    return _handle(call, apply)
+    return handle(call, apply)

@@ -71,6 +71,16 @@ class Event(Value, kw_only=True):
     findings: Findings | None = None
 
 
+class KeptEvents(Value, kw_only=True):
+    """Events that were acknowledged, and have yet to be applied. Large ones are in a blob."""
+
+    digest: str
+    received_at: Timestamp
+    ends_attempt: bool = False
+    events: list[Event] = []
+    blob: str | None = None
+
+
 class Artifacts(Struct, frozen=True):
     """The bundle that an attempt left, in the space of its request."""
 
@@ -105,7 +115,9 @@ class Attempt(Record, kw_only=True):
     """The server ended it, because its host fell silent or never confirmed the lease."""
     last_event_time: float | None = None
     expires_at: Timestamp | None = None
-    """Set exactly while it is not final."""
+    """Set exactly while it is not final and keeps no events."""
+    kept_events: list[KeptEvents] = []
+    """Oldest first."""
     log_bytes: int = 0
     artifacts: Artifacts | None = None
 

@@ -1,7 +1,11 @@
 """The real store, with a record of what passes through it and faults that a test can ask for."""
 
-from scheduler.errors import UnavailableError
+from scheduler.errors import ContentionError, UnavailableError
 from scheduler.store import Store
+
+
+class _LostError(Exception):
+    """Undoes a transaction without the real store spending its retries on it."""
 
 
 class WatchedStore(Store):
@@ -12,6 +16,9 @@ class WatchedStore(Store):
         self.scanned = []
         self.commits = []
         """The writes of each transaction."""
+        self.contended = set()
+        """Kinds of record that no transaction can read or write, as if it always lost."""
+        self.contentions = 0
         self._faults = []
 
     def forget(self):
@@ -36,10 +43,20 @@ class WatchedStore(Store):
             self._store.transact(body)
         elif callable(fault):
             fault()
-        result, tx = self._store.transact(lambda tx: (body(tx), tx))
+        try:
+            result, tx = self._store.transact(lambda tx: (self._contending(body, tx), tx))
+        except _LostError:
+            self.contentions += 1
+            raise ContentionError("The transaction kept losing.") from None
         self.commits.append(tx.writes)
         if fault == "commit unseen":
             raise UnavailableError("The store did not answer.")
+        return result
+
+    def _contending(self, body, tx):
+        result = body(tx)
+        if self.contended and any(kind in self.contended for kind, _ in tx._seen):
+            raise _LostError
         return result
 
     def fetch(self, refs):

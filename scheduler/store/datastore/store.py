@@ -11,11 +11,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import google.cloud.ndb as ndb
 import grpc
-from google.auth.credentials import AnonymousCredentials
 
 from scheduler.errors import ContentionError
 from scheduler.records.base import END, Index, R, Record
@@ -29,20 +28,27 @@ _MAX_TRIES = 10
 _PATIENCE_SECONDS = 10  # No try starts later, so a caller hears within its own 30 seconds.
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1
-_IDS_PER_CALL = 500
+_IDS_PER_CALL = 50
 
 
 class RequestId(ndb.Model):  # type: ignore[misc]
     """A kind that has ids and no entities."""
 
 
+class _Client(NamedTuple):
+    """All that a context reads of an `ndb.Client`, which would open a channel of its own."""
+
+    stub: Stub
+    project: str
+    namespace: None = None
+    database: None = None
+
+
 class DatastoreStore(Store):
-    def __init__(self, channel: grpc.Channel, project: str, namespace: str | None = None) -> None:
+    def __init__(self, channel: grpc.Channel, project: str) -> None:
         """The channel carries the credentials, and is closed with the store."""
         self._channel = channel
-        self._client = ndb.Client(project, namespace, AnonymousCredentials())
-        self._client.stub.close()  # It has not connected yet.
-        self._client.stub = Stub(channel)
+        self._client = _Client(Stub(channel), project)
         self._ids_lock = threading.Lock()
         self._unused_ids: list[int] = []
 
