@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +16,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "may_skip: needs what CI cannot install")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs all that the tests need, so a skip there hides something."""
+    report = yield
+    is_excused = item.get_closest_marker("may_skip") or hasattr(report, "wasxfail")
+    if report.skipped and os.environ.get("CI") and not is_excused:
+        report.outcome, report.longrepr = (
+            "failed",
+            f"In CI nothing is skipped. {report.longrepr[2]}",
+        )
+    return report
 
 
 @pytest.fixture

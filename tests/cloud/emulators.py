@@ -13,14 +13,14 @@ from pathlib import Path
 import grpc
 import urllib3
 
-# google-auth reads this when it is imported, and without it may ask the metadata address who it is.
-os.environ["NO_GCE_CHECK"] = "true"
-os.environ["CLOUDSDK_CORE_CHECK_GCE_METADATA"] = "false"
-os.environ["CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK"] = "true"
-os.environ["CLOUDSDK_CORE_DISABLE_USAGE_REPORTING"] = "true"
+from tests.cloud import guard
+
+guard.set_environment()  # Before any of Google's libraries is imported.
 
 ROOT = Path(__file__).parents[2]
 PROJECT = "test-lab"
+GUARDED = {"PYTHONPATH": str(Path(__file__).with_name("guarded"))}
+"""What puts the guard into another Python process."""
 
 _START_SECONDS = 90
 _OPTIONS = {
@@ -108,7 +108,7 @@ class Emulator:
     @property
     def environment(self):
         """What points a process at this emulator."""
-        return {"DATASTORE_EMULATOR_HOST": self.address, "GOOGLE_CLOUD_PROJECT": PROJECT}
+        return GUARDED | {"DATASTORE_EMULATOR_HOST": self.address, "GOOGLE_CLOUD_PROJECT": PROJECT}
 
     def reset(self):
         """Its queries slow down with all that it holds, so a namespace a test would not do."""

@@ -5,12 +5,15 @@ races and size limits are, runs on the Firestore emulator too. `-m "not emulator
 that needs the Google Cloud SDK.
 """
 
-import os
 from contextlib import contextmanager
 
 import pytest
 
 from tests.cloud.emulators import Emulator, MissingToolError, sdk_root
+from tests.cloud.guard import Guard
+
+_refused_hosts = []
+Guard(_refused_hosts.append).install()
 
 
 def pytest_configure(config):
@@ -28,13 +31,24 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("store_name", embedded + emulated)
 
 
+def pytest_itemcollected(item):
+    if {"sdk", "datastore_emulator", "firestore_emulator"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.emulator)
+
+
+@pytest.fixture(autouse=True)
+def refused_hosts():
+    """What the guard has refused in this test, which fails unless that is nothing."""
+    yield _refused_hosts
+    hosts, _refused_hosts[:] = _refused_hosts[:], []
+    assert not hosts, "The test reached for Google, or for a metadata address."
+
+
 @contextmanager
 def _skipping_without_tools():
     try:
         yield
     except MissingToolError as error:
-        if os.environ.get("CI"):
-            pytest.fail(f"In CI this may not be skipped. {error}", pytrace=False)
         pytest.skip(str(error))
 
 

@@ -114,6 +114,7 @@ class Replay:
             self.lab.get(f"requests/{self._live['request_id']}/cancel")
 
 
+@pytest.mark.may_skip
 @pytest.mark.skipif(not RECORDING.exists(), reason="There is no recording beside the repository.")
 def test_a_real_consoles_calls_each_reach_the_right_state(lab):
     lines = RECORDING.read_text(encoding="utf-8").splitlines()
