@@ -23,7 +23,7 @@ def test_a_snapshot_writes_only_the_devices_that_changed(lab, watched):
     assert watched.kinds_written == ["Host"]
     watched.forget()
     lab.snapshot(*devices(4), device("D4", state="Allocated"))
-    assert watched.kinds_written == ["Device", "Host"]
+    assert watched.kinds_written == ["Device", "DeviceChange", "Host"]
 
 
 def test_a_lease_and_its_attempt_are_one_commit_that_spares_the_request(lab, watched):
