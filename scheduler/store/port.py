@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from scheduler.records.base import END, Index, R, Record, Timestamp, microseconds, position
+from scheduler.records.changes import Change
 
 T = TypeVar("T")
 Ref: TypeAlias = tuple[type[Record], str]
@@ -35,6 +36,8 @@ class Transaction:
         self._seen: dict[Ref, Record | None] = {}
         self.writes: dict[Ref, Record | None] = {}
         """None stands for a deletion."""
+        self.changes: list[Change] = []
+        """What the writes mean, for whoever is told after the commit. No store reads it."""
 
     def prefetch(self, refs: Iterable[Ref]) -> None:
         """Reads records of any kinds in one round trip."""
