@@ -14,6 +14,7 @@ from msgspec import structs
 from scheduler.errors import InvalidError, NotFoundError, UnauthenticatedError
 from scheduler.records.access import LATCH_KEY, Caller, Latch, Role, Token, tokens_by_age
 from scheduler.records.base import Timestamp, position
+from scheduler.records.pools import POOL_NAME, POOL_NAME_ADVICE
 from scheduler.store import Store, Transaction
 
 LOCAL_WORKER_USER = "local-worker"
@@ -53,8 +54,15 @@ def create_for_local_worker(store: Store, hostname: str, now: Timestamp) -> str:
 
 
 def _check(caller: Caller) -> None:
-    if caller.role is not Role.HOST and (caller.hostname or caller.clusters):
-        raise InvalidError(f"Only a host token can name a host or clusters, not a {caller.role}'s.")
+    role = caller.role
+    if role is not Role.HOST and caller.hostname:
+        raise InvalidError(f"Only a host token can name a host, and this one's role is {role}.")
+    if role not in (Role.HOST, Role.AUTOSCALER) and caller.clusters:
+        raise InvalidError("Only a host token or an autoscaler's can name clusters.")
+    if (role is Role.AUTOSCALER) != (caller.pool is not None):
+        raise InvalidError("An autoscaler's token must name its pool, and no other token can.")
+    if caller.pool is not None and not re.fullmatch(POOL_NAME, caller.pool):
+        raise InvalidError(f'The pool is "{caller.pool}"; {POOL_NAME_ADVICE}.')
     names = [("user", caller.user or ""), *(("cluster", name) for name in caller.clusters)]
     if caller.hostname is not None:
         names.append(("host", caller.hostname))
@@ -64,10 +72,28 @@ def _check(caller: Caller) -> None:
 
 
 def _new(caller: Caller, now: Timestamp) -> tuple[str, Token]:
+    secret = secrets.token_hex(24)
+    token = with_secret(caller, secret, now)
+    return _text(token.id, secret), token
+
+
+def with_secret(caller: Caller, secret: str, now: Timestamp) -> Token:
+    """A token whose holder chose its secret, and so loses nothing if a reply is lost."""
     token_id = secrets.token_hex(6)
-    text = f"sy_{token_id}_{secrets.token_hex(24)}"
-    caller = structs.replace(caller, token_id=token_id)
-    return text, Token(id=token_id, secret_hash=_hash(text), caller=caller, created_at=now)
+    return Token(
+        id=token_id,
+        secret_hash=_hash(_text(token_id, secret)),
+        caller=structs.replace(caller, token_id=token_id),
+        created_at=now,
+    )
+
+
+def has_secret(token: Token, secret: str) -> bool:
+    return hmac.compare_digest(token.secret_hash, _hash(_text(token.id, secret)))
+
+
+def _text(token_id: str, secret: str) -> str:
+    return f"sy_{token_id}_{secret}"
 
 
 def _hash(text: str) -> str:

@@ -1,6 +1,7 @@
 """Says why each of a request's commands waits, by putting it to each host as a lease would."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from msgspec import structs
 
 from scheduler import census, lookup
 from scheduler.backlog import COUNT_CAP
+from scheduler.pools.status import Prospectus
 from scheduler.records.attempts import attempts_by_command, live_attempts_by_holder
 from scheduler.records.base import position
 from scheduler.records.enums import State
@@ -39,12 +41,14 @@ class Answer(NamedTuple):
     page_token: int | None = None
 
 
-def why(service: Service, request_id: int, after_id: int = 0) -> Answer:
-    """Commands that are running or final are left out."""
+def why(service: Service, request_id: int, after_id: int = 0, count: int | None = None) -> Answer:
+    """Of `count` commands, or of all. Those that are running or final are left out."""
     request = lookup.request_record(service, request_id)
     if request.state.final:
         return Answer(request, [])
-    views, _ = lookup.commands(service, request_id, None, after_id, request.command_count)
+    views, more = lookup.commands(
+        service, request_id, None, after_id, count or request.command_count
+    )
     unfinished = [view for view in views if not view.command.state.final]
     tasks = _leasable_tasks(service, [view.command for view in unfinished])
     inquiry = _Inquiry(service)
@@ -60,7 +64,17 @@ def why(service: Service, request_id: int, after_id: int = 0) -> Answer:
         elif command.state is State.QUEUED:
             message = "A host has leased it, and has yet to say that it has started."
             waits.append(Wait(view, Explanation(reason=Reason.STARTING, message=message)))
-    return Answer(request, waits)
+    return Answer(request, waits, views[-1].command.id if more else None)
+
+
+def hopeless(service: Service, tasks: Iterable[Task]) -> Iterator[tuple[Task, Explanation]]:
+    """Those of these leasable tasks that no known device fits, as far as one call can tell."""
+    inquiry = _Inquiry(service)
+    for task in tasks:
+        if inquiry.is_spent:
+            return
+        if (answer := inquiry.pools.explain(inquiry.answer(task), task)).can_never_fit:
+            yield task, answer
 
 
 def _leasable_tasks(service: Service, unfinished: list[Command]) -> dict[str, Task]:
@@ -91,19 +105,23 @@ class _Inquiry:
         self._answers: dict[object, Explanation] = {}
         self._cluster = cache(lambda name: census.Cluster(service.store, name, service.clock()))
         self._ahead = cache(self._tasks_ahead)
+        self.pools = Prospectus(service)
 
     @property
     def is_spent(self) -> bool:
         return self._standings >= _MAX_STANDINGS or len(self._answers) >= _MAX_QUEUES
 
-    def explain(self, command: Command, task: Task) -> Explanation:
+    def answer(self, task: Task) -> Explanation:
         alike = task.requirements if not (task.avoid or task.held_by) else task.key
         if alike not in self._answers:
             self._answers[alike] = self._ask_hosts(task)
-        answer = self._answers[alike]
+        return self._answers[alike]
 
+    def explain(self, command: Command, task: Task) -> Explanation:
+        answer = self.answer(task)
         if answer.reason in (Reason.COULD_RUN, Reason.BUSY):
             answer = self._handed_back(command) or self._with_position(answer, task)
+        answer = self.pools.explain(answer, task)
         if command.placement and not answer.can_never_fit:
             message = f"Pinned to {command.placement.serial}. {answer.message}"
             answer = structs.replace(answer, message=message)

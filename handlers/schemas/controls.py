@@ -67,6 +67,8 @@ class WaitSchema(Schema):
     holders = List(HolderSchema)
     queue_position = Int64()
     last_error = Text()
+    pool = Text()
+    booting_node_count = Int64()
 
     def flatten(self, wait: Wait) -> dict[str, Any]:
         view, why = wait

@@ -13,6 +13,9 @@ class Role(StrEnum):
     USER = "user"
     HOST = "host"
     ADMIN = "admin"
+    AUTOSCALER = "autoscaler"
+    ENROLMENT = "enrolment"
+    """A node that is booting. Its token is good for one thing: to be traded for a host's."""
     QUEUE = "queue"
     """The push queue or cron. No token has this role."""
 
@@ -25,7 +28,9 @@ class Caller(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hostname: str | None = None
     """The only host that a host token may speak for."""
     clusters: tuple[str, ...] = ()
-    """The only clusters that a host token may serve. Empty means any."""
+    """The only clusters that a host, or an autoscaler's nodes, may serve. Empty means any."""
+    pool: str | None = None
+    """The only pool that an autoscaler's token may change."""
 
 
 LOCAL_CALLER = Caller(role=Role.ADMIN)

@@ -29,6 +29,10 @@ def holds(caller: Caller, attempt: Attempt) -> bool:
 def require_speaks_for(caller: Caller, hostname: str, clusters: list[str]) -> None:
     if caller.hostname not in (None, hostname):
         raise ForbiddenError(f'This token is for the host "{caller.hostname}", not "{hostname}".')
+    require_serves(caller, clusters)
+
+
+def require_serves(caller: Caller, clusters: list[str]) -> None:
     for cluster in clusters:
         if caller.clusters and cluster not in caller.clusters:
             allowed = ", ".join(f'"{name}"' for name in caller.clusters)

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from scheduler.records.base import Timestamp
 from scheduler.records.fleet import Host
+from scheduler.records.pools import SizeStatus
 from scheduler.records.tasks import Task
 from scheduler.rules import availability
 from scheduler.rules.misfits import RuledOut, amounts
@@ -28,10 +29,13 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """By user, how many of the fitting devices that were looked at each has."""
     queue_position: int | None = None
     last_error: str | None = None
+    pool: str | None = None
+    """One whose autoscaler is running, and has a size that fits."""
+    booting_node_count: int | None = None
 
     @property
     def can_never_fit(self) -> bool:
-        return self.reason in (Reason.NO_HOST, Reason.NO_FIT)
+        return self.pool is None and self.reason in (Reason.NO_HOST, Reason.NO_FIT)
 
 
 def counted(count: int, noun: str) -> str:
@@ -117,6 +121,22 @@ def waiting_for(
     if others and best.reason is not Reason.COULD_RUN:
         clause += f" (others that fit: {', '.join(others)})"
     return clause
+
+
+def with_pool(answer: Explanation, pool: str, size: SizeStatus) -> Explanation:
+    """Adds what an autoscaler is doing about a task that this size of its pool fits."""
+    booting = size.nodes_booting + size.nodes_unpaired
+    if booting:
+        verb = "is" if booting == 1 else "are"
+        news = f'{counted(booting, "node")} {verb} booting for this, in the pool "{pool}".'
+    elif size.obstacle:
+        news = f'The pool "{pool}" cannot boot a node for it yet: {size.obstacle}.'
+    else:
+        news = f'The pool "{pool}" has a size that fits it, "{size.name}".'
+    # Until its nodes are up a pool has no hosts, or only those that it has removed.
+    says_little = answer.can_never_fit or answer.reason in (Reason.OFFLINE, Reason.DRAINING)
+    message = news if says_little else f"{answer.message} {news}"
+    return structs.replace(answer, message=message, pool=pool, booting_node_count=booting)
 
 
 def tasks_ahead(queue: Sequence[Task]) -> dict[str, int]:

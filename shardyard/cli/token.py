@@ -30,18 +30,28 @@ def token() -> None:
 @token.command()
 @click.option(
     "--role",
-    type=click.Choice(["viewer", "user", "host", "admin"], case_sensitive=False),
+    type=click.Choice(["viewer", "user", "host", "autoscaler", "admin"], case_sensitive=False),
     required=True,
-    help="A viewer reads, a user also submits, a host leases and reports, an admin does all.",
+    help="A viewer reads, a user also submits, a host leases and reports, an autoscaler runs its "
+    "pool, an admin does all.",
 )
 @click.option("--user", metavar="NAME", required=True, help="Whose token it is.")
 @click.option("--host", "hostname", metavar="HOST", help="Hold a host token to this host.")
+@click.option("--pool", metavar="NAME", help="The pool of an autoscaler's token.")
 @click.option(
-    "--cluster", "clusters", multiple=True, help="Hold a host token to this cluster. Repeatable."
+    "--cluster",
+    "clusters",
+    multiple=True,
+    help="Hold a host, or an autoscaler's nodes, to this cluster. Repeatable.",
 )
 @data_option
 def create(
-    role: str, user: str, hostname: str | None, clusters: tuple[str, ...], data: str | None
+    role: str,
+    user: str,
+    hostname: str | None,
+    pool: str | None,
+    clusters: tuple[str, ...],
+    data: str | None,
 ) -> None:
     """Print a new token, once. From the first on, every call to the server needs one.
 
@@ -52,7 +62,7 @@ def create(
     from scheduler import tokens
     from scheduler.records.access import Caller, Role
 
-    caller = Caller(role=Role(role), user=user, hostname=hostname, clusters=clusters)
+    caller = Caller(role=Role(role), user=user, hostname=hostname, clusters=clusters, pool=pool)
     with server_store(data, create=True) as store:
         click.echo(tokens.create(store, caller, time.time()))
 
@@ -74,7 +84,7 @@ def list_tokens(data: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"tokens": found})
     elif found:
-        heading = ["ID", "ROLE", "USER", "HOST", "CLUSTERS", "CREATED", "REVOKED"]
+        heading = ["ID", "ROLE", "USER", "HOST", "POOL", "CLUSTERS", "CREATED", "REVOKED"]
         click.echo(table([heading, *([_cell(value) for value in row.values()] for row in found)]))
     else:
         click.echo("No tokens.")
@@ -103,6 +113,7 @@ def _facts(token: "Token") -> dict[str, object]:
         "role": token.caller.role,
         "user": token.caller.user,
         "hostname": token.caller.hostname,
+        "pool": token.caller.pool,
         "clusters": token.caller.clusters,
         "create_time": datetime.fromtimestamp(token.created_at, UTC),
         "revoke_time": token.revoked_at and datetime.fromtimestamp(token.revoked_at, UTC),

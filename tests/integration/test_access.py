@@ -11,7 +11,7 @@ from scheduler import tokens
 from scheduler.errors import InvalidError
 from scheduler.records.access import Caller, Role, Token
 from tests.integration.lab import API, device, info
-from tests.integration.routes import ADMIN, HOST, USER, VIEWER, areas
+from tests.integration.routes import ADMIN, AUTOSCALER, ENROLMENT, HOST, USER, VIEWER, areas
 
 EXPECTED = {name: roles for area in areas() for name, roles in area.ROLES.items()}
 SECRETS = {
@@ -49,14 +49,15 @@ def test_every_route_of_the_app_declares_its_roles(lab):
     assert {f"{route.method} {route.short_path}" for route in ROUTES} == EXPECTED.keys()
 
 
-@pytest.mark.parametrize("role", [None, VIEWER, USER, HOST, ADMIN])
+@pytest.mark.parametrize("role", [None, VIEWER, USER, HOST, AUTOSCALER, ENROLMENT, ADMIN])
 def test_each_role_reaches_exactly_its_routes(lab, role):
     request_id = lab.submit()
     lab.use(lab.token(HOST))
     (task,) = lab.lease()
     if role != HOST:
-        lab.use(role and lab.token(role))
+        lab.use(role and lab.token(role, pool="farm" if role == AUTOSCALER else None))
     values = task | {"request_id": request_id, "hostname": "rack1", "device_serial": "A"}
+    values["pool"] = "farm"
 
     statuses = {}
     for route in ROUTES:
@@ -65,7 +66,7 @@ def test_each_role_reaches_exactly_its_routes(lab, role):
         statuses[f"{route.method} {route.short_path}"] = reply.status_int
     refusal = 403 if role else 401
     assert {name for name in statuses if statuses[name] == refusal} == {
-        name for name in EXPECTED if role not in EXPECTED[name]
+        name for name, roles in EXPECTED.items() if roles.isdisjoint({role, None})
     }
     assert set(statuses.values()) <= {200, 204, 400, 404, refusal}
 
@@ -324,6 +325,9 @@ def test_the_queue_still_delivers_once_tokens_exist(lab):
         ({"role": Role.USER, "user": "a\nb"}, "printable"),
         ({"role": Role.USER, "user": "ada", "clusters": ("c",)}, "Only a host token"),
         ({"role": Role.HOST, "user": "lab", "hostname": ""}, "host must be"),
+        ({"role": Role.AUTOSCALER, "user": "lab"}, "must name its pool"),
+        ({"role": Role.AUTOSCALER, "user": "lab", "pool": "My Pool"}, "lower-case"),
+        ({"role": Role.HOST, "user": "lab", "pool": "farm"}, "no other token can"),
     ],
 )
 def test_a_bad_token_is_not_made_and_closes_nothing(lab, fields, complaint):

@@ -1,0 +1,117 @@
+"""Keeps what each autoscaler last said of its pool, and shows it. Reading it is one short scan."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import structs
+
+from scheduler.pools import tenure
+from scheduler.records.base import Timestamp
+from scheduler.records.pools import (
+    NODE_STATES,
+    Decision,
+    NodePool,
+    Report,
+    SizeStatus,
+    Unfit,
+    pools_by_name,
+)
+from scheduler.records.tasks import Task
+from scheduler.rules import explanations
+from scheduler.rules.explanations import Explanation
+from scheduler.rules.standing import Reason
+from scheduler.rules.wishes import Menu
+from scheduler.service import Service
+from scheduler.store import Transaction
+
+MAX_DECISIONS = 30
+_MAX_POOLS = 200
+_NEEDING_NO_NODE = (Reason.COULD_RUN, Reason.AVOIDING, Reason.HANDED_BACK)
+
+
+class PoolStatus(NamedTuple):
+    name: str
+    cluster: str
+    is_held: bool
+    """Whether an autoscaler is running for it. If not, the rest is as of `reported_at`."""
+    reported_at: Timestamp | None
+    nodes: dict[str, int]
+    """By state, with every one of `NODE_STATES`."""
+    wishes: dict[str, int]
+    """By size, with every size."""
+    hourly_price: float
+    sizes: list[SizeStatus]
+    unfit: list[Unfit]
+    decisions: list[Decision]
+    """The newest first."""
+
+
+def report(service: Service, name: str, holder: str, news: Report) -> None:
+    """Its decisions join the earlier ones, once each."""
+
+    def body(tx: Transaction) -> None:
+        pool = tenure.held(tx, name, holder)
+        earlier = pool.report.decisions
+        decisions = [each for each in news.decisions if each not in earlier] + earlier
+        pool.report = structs.replace(news, decisions=decisions[:MAX_DECISIONS])
+        pool.reported_at = service.clock()
+        tx.put(pool)
+
+    service.transact(body)
+
+
+def statuses(service: Service) -> list[PoolStatus]:
+    """By name."""
+    now = service.clock()
+    return [_status(pool, now) for pool in service.store.first(pools_by_name, "", _MAX_POOLS)]
+
+
+def _status(pool: NodePool, now: Timestamp) -> PoolStatus:
+    sizes = pool.report.sizes
+    return PoolStatus(
+        name=pool.name,
+        cluster=pool.cluster,
+        is_held=now < pool.held_until,
+        reported_at=pool.reported_at,
+        nodes={
+            state: sum(getattr(size, f"nodes_{state}") for size in sizes) for state in NODE_STATES
+        },
+        wishes={size.name: size.nodes_wish for size in sizes},
+        hourly_price=pool.report.hourly_price,
+        sizes=sizes,
+        unfit=pool.report.unfit,
+        decisions=pool.report.decisions,
+    )
+
+
+class Prospectus:
+    """One call's view of what the pools could do for waiting tasks."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    @cached_property
+    def _pools(self) -> list[tuple[NodePool, Menu]]:
+        pools = self._service.store.first(pools_by_name, "", _MAX_POOLS)
+        pools.sort(key=lambda pool: -pool.held_until)  # Those that are held come first.
+        return [(pool, Menu(pool.sizes)) for pool in pools]
+
+    def explain(self, answer: Explanation, task: Task) -> Explanation:
+        """The hosts' answer, with the pools' added."""
+        if answer.reason in _NEEDING_NO_NODE:
+            return answer
+        wanted, aside = task.requirements, ""
+        for pool, menu in self._pools:
+            if pool.cluster != wanted.cluster:
+                continue
+            name = menu.cheapest_for(wanted)
+            if name is None:
+                if answer.can_never_fit and not aside:
+                    aside = f'No size of the pool "{pool.name}" fits: {menu.misfit(wanted)}.'
+            elif self._service.clock() < pool.held_until:
+                reported = (size for size in pool.report.sizes if size.name == name)
+                size = next(reported, SizeStatus(name=name))
+                return explanations.with_pool(answer, pool.name, size)
+            else:
+                aside = f'The pool "{pool.name}" fits it, but its autoscaler is not running.'
+        return structs.replace(answer, message=f"{answer.message} {aside}") if aside else answer

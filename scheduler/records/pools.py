@@ -1,0 +1,156 @@
+"""Pools of nodes that an autoscaler starts and stops, and the record of each node.
+
+    BOOTING --> LISTED <--> DRAINING --> DESTROYING --> RETIRED
+       |         |  ^                        ^             ^
+       |         |  '--> DELISTED -----------|-------------'
+       '---------'-----> CONDEMNED ----------'
+
+A record is written before its node is asked for, and outlives it, so an autoscaler may die at any
+moment. From DRAINING on the node's host is drained, and DESTROYING is reached only once the host
+holds no attempt. A retired record keeps its slot number, and so its host's name, for a later node.
+"""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from msgspec import field
+
+from scheduler.records.base import Record, Timestamp, Value, index, part, position
+from scheduler.records.fleet import host_key
+from scheduler.records.resources import NO_RESOURCES, Resources
+from scheduler.records.submission import Pair
+
+POOL_NAME = r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?"
+"""It goes into the names of hosts and of cloud machines."""
+POOL_NAME_ADVICE = "use 1 to 30 lower-case letters, digits and inner hyphens, with a letter first"
+NODE_STATES = ("booting", "unpaired", "idle", "busy", "down", "shutdown")
+
+
+class Size(Value, kw_only=True):
+    """A kind of node, by what its worker will offer."""
+
+    name: str
+    price: float = 0
+    run_target: str
+    slots: int
+    resources: Resources = NO_RESOURCES
+    dimensions: list[Pair] = []
+    containers: bool = False
+
+
+class SizeStatus(Value, kw_only=True):
+    name: str
+    nodes_booting: int = 0
+    nodes_unpaired: int = 0
+    nodes_idle: int = 0
+    nodes_busy: int = 0
+    nodes_down: int = 0
+    nodes_shutdown: int = 0
+    nodes_wish: int = 0
+    obstacle: str | None = None
+    """Why a node that is wished for is not being booted."""
+
+
+class Decision(Value, kw_only=True):
+    time: Timestamp
+    message: str
+
+
+class Unfit(Value, kw_only=True):
+    """A queue whose tasks no size fits."""
+
+    request_id: int
+    """Of its first task."""
+    task_count: int
+    message: str
+
+
+class Report(Value, kw_only=True):
+    """The autoscaler's latest word on its pool."""
+
+    sizes: list[SizeStatus] = []
+    hourly_price: float = 0
+    unfit: list[Unfit] = []
+    decisions: list[Decision] = []
+    """The newest first."""
+
+
+class NodePool(Record, kw_only=True):
+    name: str
+    tag: str
+    """What its nodes carry. It is random, so another server's pool of this name has another."""
+    cluster: str
+    sizes: list[Size]
+    holder: str
+    """The one autoscaler that may change it."""
+    held_since: Timestamp
+    held_until: Timestamp
+    report: Report = field(default_factory=Report)
+    reported_at: Timestamp | None = None
+
+    @property
+    def key(self) -> str:
+        return part(self.name)
+
+
+@index(NodePool)
+def pools_by_name(pool: NodePool) -> Iterator[str]:
+    yield position(pool.name)
+
+
+class Phase(StrEnum):
+    BOOTING = "BOOTING"
+    LISTED = "LISTED"
+    DRAINING = "DRAINING"
+    CONDEMNED = "CONDEMNED"
+    """Draining, with no way back."""
+    DESTROYING = "DESTROYING"
+    DELISTED = "DELISTED"
+    RETIRED = "RETIRED"
+
+
+class Health(StrEnum):
+    """Of a node's worker."""
+
+    UNHEARD = "UNHEARD"
+    UP = "UP"
+    UNUSABLE = "UNUSABLE"
+    """It is heard from, but would be given no task."""
+    GONE = "GONE"
+
+
+def node_hostname(pool: str, slot: int) -> str:
+    return f"{pool}-{slot}"
+
+
+class Node(Record, kw_only=True):
+    """It has the key of its host, so a host belongs to a pool if there is a node with its key."""
+
+    pool: str
+    slot: int
+    boot_id: str
+    """Chosen by the autoscaler for one boot. The cloud's node carries it."""
+    size: str
+    shape: str = ""
+    """A digest of the size as it was at the boot."""
+    price: float = 0
+    phase: Phase
+    assigned_at: Timestamp
+    modified_at: Timestamp
+    idle_since: Timestamp | None = None
+    enrolment_id: str | None = None
+    enrol_by: Timestamp = 0
+    token_id: str | None = None
+
+    @property
+    def hostname(self) -> str:
+        return node_hostname(self.pool, self.slot)
+
+    @property
+    def key(self) -> str:
+        return host_key(self.hostname)
+
+
+@index(Node)
+def nodes_by_pool(node: Node) -> Iterator[str]:
+    yield position(node.pool, node.phase is Phase.RETIRED, node.slot)
