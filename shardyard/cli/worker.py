@@ -2,16 +2,21 @@
 
 import logging
 import os
+import shutil
 import socket
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardyard.cli import options
 from shardyard.cli.text import printable
-from shardyard.client.job import DEFAULT_CLUSTER
+from shardyard.client.job import DEFAULT_CLUSTER, DEFAULT_RUN_TARGET
 
+if TYPE_CHECKING:
+    from shardyard.worker import WorkerConfig
+
+_SHARED = "The {} that tasks may ask for, in all.  [default: what the machine has]"
 _SHARED_WORK_DIR = Path("/var/cache/shardyard/worker")  # Others cannot enter root's home.
 
 
@@ -25,9 +30,18 @@ class _LogFormatter(logging.Formatter):
 @click.option("--cluster", default=DEFAULT_CLUSTER, show_default=True, help="The cluster to serve.")
 @click.option(
     "--slots",
-    type=click.IntRange(1, 1000),
+    type=click.IntRange(0, 1000),
     metavar="N",
-    help="How many tasks to run at once.  [default: one for each CPU]",
+    help="Tasks to run at once on the machine itself.  [default: one a CPU; none beside devices]",
+)
+@click.option("--run-target", default=DEFAULT_RUN_TARGET, show_default=True, help="Of the slots.")
+@click.option("--adb", is_flag=True, help="Offer the Android devices that adb finds.")
+@click.option(
+    "--config",
+    "config_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A TOML file of other devices, their hooks, and variables for tasks.",
 )
 @click.option(
     "-d",
@@ -37,6 +51,35 @@ class _LogFormatter(logging.Formatter):
     multiple=True,
     metavar="KEY=VALUE",
     help="What this worker has, for `run -d` to ask for. Repeatable.",
+)
+@click.option("--cpus", type=click.IntRange(1, 100_000), metavar="N", help=_SHARED.format("CPUs"))
+@click.option("--gpus", type=click.IntRange(0, 1000), metavar="N", help=_SHARED.format("GPUs"))
+@click.option("--memory", type=options.size, metavar="SIZE", help=_SHARED.format("memory"))
+@click.option("--disk", type=options.size, metavar="SIZE", help=_SHARED.format("disk"))
+@click.option(
+    "--min-free-disk",
+    type=options.size,
+    default="256M",
+    show_default=True,
+    metavar="SIZE",
+    help="Take no task while less than this is free.",
+)
+@click.option(
+    "--cache-size",
+    type=options.size,
+    default="10G",
+    show_default=True,
+    metavar="SIZE",
+    help="How much of recent inputs to keep.",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["auto", "docker", "podman", "none"]),
+    default="auto",
+    envvar="SHARDYARD_ENGINE",
+    show_default=True,
+    show_envvar=True,
+    help="What runs the tasks that name an image.",
 )
 @click.option(
     "--work-dir",
@@ -59,17 +102,7 @@ class _LogFormatter(logging.Formatter):
 )
 @click.option("--drain-on-eof", is_flag=True, hidden=True)
 @options.server_option
-def worker(
-    name: str | None,
-    cluster: str,
-    slots: int | None,
-    dimensions: Sequence[tuple[str, str]],
-    work_dir: Path | None,
-    task_user: str | None,
-    grace_seconds: float,
-    drain_on_eof: bool,
-    server: str | None,
-) -> None:
+def worker(drain_on_eof: bool, **given: Any) -> None:
     """Lease tasks and run them on this machine.
 
     SIGTERM lets the running tasks finish. A second one, or Ctrl-C, stops them and hands them back.
@@ -77,34 +110,54 @@ def worker(
     \b
     Example:
       shardyard worker --slots 4 -d os=linux
+      shardyard worker --adb --cluster phones
     """
-    from shardyard.worker import Worker, WorkerConfig
-    from shardyard.worker.task_user import TaskUser
+    from shardyard.worker import Worker
 
     handler = logging.StreamHandler()
     handler.setFormatter(_LogFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    config = WorkerConfig(
-        server=server,
-        ca=options.ca(),
-        name=name or socket.gethostname(),
-        cluster=cluster,
-        slots=slots or _usable_cpus(),
-        dimensions=dict(dimensions),
-        work_dir=work_dir or (_SHARED_WORK_DIR if task_user else _default_work_dir()),
-        task_user=TaskUser.named(task_user) if task_user else None,
-        grace_seconds=grace_seconds,
-    )
+    config = _config(given)
     try:
         Worker(config).run(drain_on_eof=drain_on_eof)
     except OSError as error:
         raise click.UsageError(f"Cannot work in {config.work_dir}: {error.strerror}.") from error
 
 
-def _usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def _config(given: dict[str, Any]) -> "WorkerConfig":
+    from shardyard.worker import WorkerConfig, config_file
+    from shardyard.worker.capacity import Machine
+    from shardyard.worker.containers import Engine
+    from shardyard.worker.task_user import TaskUser
+
+    path, task_user, slots = given["config_path"], given["task_user"], given["slots"]
+    file = config_file.read(path, options.duration) if path else config_file.ConfigFile()
+    adb = shutil.which("adb") if given["adb"] else None
+    if given["adb"] and not adb:
+        raise click.UsageError("--adb needs adb on the PATH. It is in Android's platform tools.")
+    machine = Machine.survey(given["cpus"], given["gpus"], given["memory"], given["disk"])
+    if slots is None:
+        slots = 0 if adb or file.devices else min(machine.cpus, 1000)
+    if not (slots or adb or file.devices):
+        raise click.UsageError("With --slots 0 it needs devices: give --adb or --config.")
+    return WorkerConfig(
+        server=given["server"],
+        ca=options.ca(),
+        name=given["name"] or socket.gethostname(),
+        cluster=given["cluster"],
+        slots=slots,
+        run_target=given["run_target"],
+        dimensions=dict(given["dimensions"]),
+        file=file,
+        adb=adb,
+        machine=machine,
+        engine=Engine.find(given["engine"]),
+        work_dir=given["work_dir"] or (_SHARED_WORK_DIR if task_user else _default_work_dir()),
+        cache_bytes=given["cache_size"],
+        min_free_disk_bytes=given["min_free_disk"],
+        task_user=TaskUser.named(task_user) if task_user else None,
+        grace_seconds=given["grace_seconds"],
+    )
 
 
 def _default_work_dir() -> Path:

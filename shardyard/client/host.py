@@ -16,8 +16,6 @@ from shardyard.client.transport import Transport, api_path
 
 MAX_LOG_CHUNK_BYTES = 1 << 20
 
-_FEATURES = ("argv",)
-
 
 class KeyValue(Struct, frozen=True):
     key: str
@@ -112,6 +110,10 @@ class Event(Struct, frozen=True):
     """Of a completion: its bad tests, and the time that each file of a split took."""
 
 
+class _LogReply(Struct):
+    log_bytes: int
+
+
 class _EventReply(Struct):
     stop_attempt_ids: frozenset[str] = frozenset()
 
@@ -127,7 +129,12 @@ class HostClient:
         ca: str | None = None,
         hostname: str,
         cluster: str,
+        features: Sequence[str] = ("argv",),
+        worker_id: str | None = None,
+        replaces: Sequence[str] = (),
     ) -> None:
+        """The server gives the name to one `worker_id` at a time, or to one that `replaces` it."""
+        self._introduction = {"features": features, "worker_id": worker_id, "replaces": replaces}
         self.hostname = hostname
         self.cluster = cluster
         self._started_at_millis = time.time_ns() // 1_000_000
@@ -145,6 +152,7 @@ class HostClient:
         devices: Sequence[Device],
         *,
         lease_id: str,
+        capacity: Capacity | None = None,
         wait_seconds: int = 0,
         num_tasks: int | None = None,
     ) -> Lease:
@@ -155,7 +163,8 @@ class HostClient:
         body = {
             "hostname": self.hostname,
             "cluster": self.cluster,
-            "features": _FEATURES,
+            **self._introduction,
+            "capacity": capacity,
             "device_infos": devices,
             "lease_id": lease_id,
             "wait_seconds": wait_seconds,
@@ -184,9 +193,11 @@ class HostClient:
         reply = self._transport.call("POST", path, body={"command_events": events})
         return self._transport.parse(reply or b"{}", _EventReply).stop_attempt_ids
 
-    def append_log(self, task: Task, offset: int, chunk: bytes) -> None:
+    def append_log(self, task: Task, offset: int, chunk: bytes) -> int:
+        """Returns the size of the log."""
         path = log_path(task.request_id, task.command_id, task.attempt_id)
-        self._transport.call("POST", path, query={"offset": offset}, body=chunk)
+        reply = self._transport.call("POST", path, query={"offset": offset}, body=chunk)
+        return self._transport.parse(reply, _LogReply).log_bytes
 
     def inputs(self, task: Task) -> Remote:
         return Remote(self._transport, api_path("requests", task.request_id, "inputs", task.inputs))

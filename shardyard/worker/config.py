@@ -1,11 +1,16 @@
 """What a worker is told when it starts, and the devices that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shardyard.client.host import Device, KeyValue
-from shardyard.client.job import DEFAULT_RUN_TARGET
+from msgspec import structs
+
+from shardyard.client.host import Device
+from shardyard.worker.capacity import Machine
+from shardyard.worker.config_file import ConfigFile
+from shardyard.worker.containers import Engine
+from shardyard.worker.devices import LabDevice, as_extra_info
 from shardyard.worker.task_user import TaskUser
 
 
@@ -16,15 +21,31 @@ class WorkerConfig:
     name: str
     cluster: str
     slots: int
+    run_target: str
+    """Of the slots."""
     dimensions: Mapping[str, str]
+    """Of every device that does not have its own by that name."""
+    file: ConfigFile
+    adb: str | None
+    """The program, if Android devices are to be found with it."""
+    machine: Machine
+    engine: Engine | None
     work_dir: Path
+    cache_bytes: int
+    min_free_disk_bytes: int
     task_user: TaskUser | None
     grace_seconds: float
 
-    def devices(self) -> list[Device]:
-        """One device for each slot."""
-        extra_info = [KeyValue(key, value) for key, value in self.dimensions.items()]
-        return [
-            Device(f"{self.name}:slot-{index}", DEFAULT_RUN_TARGET, extra_info=extra_info)
-            for index in range(self.slots)
-        ]
+    @property
+    def features(self) -> list[str]:
+        return ["argv", "files", "managed", "suites", *(["containers"] if self.engine else [])]
+
+    def devices(self) -> list[LabDevice]:
+        """One for each slot, and those of the file."""
+        slots = [Device(f"{self.name}:slot-{n}", self.run_target) for n in range(self.slots)]
+        return [self.with_dimensions(each) for each in [*map(LabDevice, slots), *self.file.devices]]
+
+    def with_dimensions(self, device: LabDevice) -> LabDevice:
+        own = {pair.key: pair.value for pair in device.info.extra_info}
+        extra_info = as_extra_info({**self.file.dimensions, **self.dimensions, **own})
+        return replace(device, info=structs.replace(device.info, extra_info=extra_info))

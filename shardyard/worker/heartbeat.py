@@ -18,12 +18,15 @@ _BEATS_PER_SNAPSHOT = 5
 
 class Heartbeat:
     def __init__(self, host: HostClient, courier: Courier, roster: Roster) -> None:
-        self.speaks_for_host = True
+        self.speaks_for_host = False
+        """Not until the server has given this worker its name."""
         self._host = host
         self._courier = courier
         self._roster = roster
         self._changed = threading.Condition()
         self._period_seconds = 1.0  # Until the server has said.
+        self._beats_to_snapshot = 0
+        self._is_hurried = False
         self._is_closed = False
 
     def set_period(self, seconds: float) -> None:
@@ -32,6 +35,11 @@ class Heartbeat:
                 self._period_seconds = seconds
                 self._changed.notify()
 
+    def send_snapshot_soon(self) -> None:
+        with self._changed:
+            self._is_hurried = True
+            self._changed.notify()
+
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
@@ -39,19 +47,20 @@ class Heartbeat:
 
     def run(self) -> None:
         """Beats until closed. A beat that fails is not repeated: the next one says it better."""
-        beats_to_snapshot = 0
         while not self._is_closed:
             began_at = time.monotonic()
+            if self._is_hurried:
+                self._is_hurried, self._beats_to_snapshot = False, 0
             try:
                 self._beat_for_attempts()
-                if beats_to_snapshot <= 0 and self.speaks_for_host:
-                    self._host.report_devices(self._roster.snapshot())
-                    beats_to_snapshot = _BEATS_PER_SNAPSHOT
+                if self._beats_to_snapshot <= 0 and self.speaks_for_host:
+                    self._host.report_devices(self._roster.offer().devices)
+                    self._beats_to_snapshot = _BEATS_PER_SNAPSHOT
             except ShardyardError as error:
                 self._courier.note_failure(error)
-            beats_to_snapshot -= 1
+            self._beats_to_snapshot -= 1
             with self._changed:
-                if not self._is_closed:
+                if not (self._is_closed or self._is_hurried):
                     self._changed.wait(began_at + self._period_seconds - time.monotonic())
 
     def _beat_for_attempts(self) -> None:

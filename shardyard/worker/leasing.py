@@ -6,15 +6,16 @@ already on their way.
 """
 
 import contextlib
+import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardyard.client.errors import BadReplyError, ShardyardError, UnavailableError
-from shardyard.client.host import Device, HostClient, Lease
+from shardyard.client.host import HostClient, Lease
 from shardyard.client.transport import backoff_seconds
 from shardyard.worker.courier import Courier
-from shardyard.worker.roster import Roster
+from shardyard.worker.roster import Offer, Roster
 
 _POLL_SECONDS = 30
 # On a busy server a poll returns by itself within this time, which saves the call that ends it.
@@ -23,7 +24,7 @@ _STALE_POLL_SECONDS = 0.05
 
 @dataclass(eq=False)
 class _Poll:
-    devices: list[Device]
+    offer: Offer
     was_ended: bool = False
 
 
@@ -80,40 +81,48 @@ class Leaser:
             self._has_leased = True
             self._courier.note_success()
             if not lease.tasks and not poll.was_ended:
-                self._pause(lease.retry_after_seconds)
+                self._pause(lease.retry_after_seconds, unless_newer_than=poll.offer.version)
             return lease
         return None
 
     def _begin_poll(self) -> _Poll | None:
         def can_poll() -> bool:
             # A call sent to end the last poll must land first, or it would end this one.
-            return not self._is_ending_poll and bool(self._roster.free_devices())
+            # The first call is made in any case, since it is what claims the worker's name.
+            is_wanted = self._roster.has_free_device() or not self._has_leased
+            return is_wanted and not self._is_ending_poll
 
         with self._changed:
             self._changed.wait_for(lambda: self._is_closed or can_poll())
-            self._open_poll = None if self._is_closed else _Poll(self._roster.free_devices())
+            self._open_poll = None if self._is_closed else _Poll(self._roster.offer())
             return self._open_poll
 
     def _send(self, poll: _Poll, lease_id: str) -> Lease:
         # The first call is not held, because its reply says how often to send heartbeats.
         wait_seconds = _POLL_SECONDS if self._has_leased else 0
         try:
-            return self._host.lease(poll.devices, lease_id=lease_id, wait_seconds=wait_seconds)
+            devices, capacity, _ = poll.offer
+            return self._host.lease(
+                devices, lease_id=lease_id, capacity=capacity, wait_seconds=wait_seconds
+            )
         finally:
             with self._changed:
                 self._open_poll = None
                 self._changed.notify_all()
 
-    def _pause(self, seconds: float) -> None:
+    def _pause(self, seconds: float, unless_newer_than: float = math.inf) -> None:
+        """A device that comes free is worth a call at once, even to a server that holds none."""
         with self._changed:
-            self._changed.wait_for(lambda: self._is_closed, seconds)
+            self._changed.wait_for(
+                lambda: self._is_closed or self._roster.version > unless_newer_than, seconds
+            )
 
     def _wait_for_stale_poll(self) -> bool:
         """Returns false once there will be no more polls."""
 
         def has_work() -> bool:
             poll = self._open_poll
-            return self._is_closed or bool(poll and poll.devices != self._roster.free_devices())
+            return self._is_closed or bool(poll and poll.offer.version != self._roster.version)
 
         with self._changed:
             while True:

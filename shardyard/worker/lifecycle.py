@@ -18,19 +18,21 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from shardyard.client.errors import ShardyardError
+from shardyard.client.errors import RefusedError, ShardyardError
 from shardyard.client.host import HostClient, Lease
+from shardyard.worker import adb, disk
 from shardyard.worker.attempt import Attempt
 from shardyard.worker.config import WorkerConfig
-from shardyard.worker.courier import Courier
 from shardyard.worker.folders import WorkFolder
 from shardyard.worker.heartbeat import Heartbeat
+from shardyard.worker.identity import Identity
 from shardyard.worker.leasing import Leaser
-from shardyard.worker.roster import Roster
+from shardyard.worker.workshop import Workshop
 
 _SHUTTING_DOWN = "Handed back: the worker was shutting down."
 # A draining worker may have no one left to stop it, so it does not wait for a server for ever.
 _DRAIN_PATIENCE_SECONDS = 15 * 60
+_UPLOAD_SECONDS = 3
 _LAST_CALL_SECONDS = 1.5
 
 _log = logging.getLogger(__name__)
@@ -45,14 +47,24 @@ class _Phase(enum.IntEnum):
 class Worker:
     def __init__(self, config: WorkerConfig) -> None:
         self._config = config
+        folder = WorkFolder(config.work_dir, config.name, config.task_user)
+        folder.prepare()
+        self._identity = Identity(folder.state, config.name)
         self._host = HostClient(
-            config.server, ca=config.ca, hostname=config.name, cluster=config.cluster
+            config.server,
+            ca=config.ca,
+            hostname=config.name,
+            cluster=config.cluster,
+            features=config.features,
+            worker_id=self._identity.id,
+            replaces=self._identity.replaces,
         )
-        self._work_folder = WorkFolder(config.work_dir, config.task_user)
-        self._courier = Courier()
-        self._roster = Roster(config.devices())
+        self._workshop = Workshop.open(config, folder, self._host)
+        self._courier, self._roster = self._workshop.courier, self._workshop.roster
         self._heartbeat = Heartbeat(self._host, self._courier, self._roster)
+        self._roster.on_device_change = self._heartbeat.send_snapshot_soon
         self._leaser = Leaser(self._host, self._courier, self._roster, self._accept)
+        self._attempts: set[Attempt] = set()
         # Steps for the main thread to take. A SimpleQueue can be used from a signal handler.
         self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._phase = _Phase.RUNNING
@@ -63,11 +75,11 @@ class Worker:
     def run(self, *, drain_on_eof: bool = False) -> None:
         """Works until told to end. Call it on the main thread, where signals arrive."""
         config = self._config
-        self._work_folder.prepare()
         self._handle_signals()
+        self._open_for_work()
         _log.info(
-            "Worker %s offers %d slot(s) to cluster %s at %s.",
-            *(config.name, config.slots, config.cluster, self._host.server),
+            "Worker %s offers %d device(s) to cluster %s at %s.",
+            *(config.name, len(self._roster.devices()), config.cluster, self._host.server),
         )
         self._spawn(self._heartbeat.run)
         self._spawn(self._leaser.end_stale_polls)
@@ -81,10 +93,26 @@ class Worker:
                 self._news.get(timeout=0.5)()
         self._stop_attempts()
         self._heartbeat.close()
+        self._workshop.keepers.close()
         self._say_goodbye()
         if self._failure:
             raise self._failure
         _log.info("Worker %s has stopped.", config.name)
+
+    def _open_for_work(self) -> None:
+        workshop = self._workshop
+        workshop.keepers.warm_up()
+        if self._config.adb:
+            workshop.adb.refresh()
+            self._spawn(partial(_repeat, workshop.adb.refresh, adb.LIST_SECONDS))
+        for task, folder in workshop.folder.left_behind():
+            _log.info("Task %s was left by an earlier worker.", task.task_id)
+            self._take_on(Attempt(task, workshop, folder))
+        for device in self._config.devices():
+            workshop.caretaker.welcome(device)
+        check_disk = partial(disk.check, self._config, self._roster, workshop.pieces)
+        check_disk()
+        self._spawn(partial(_repeat, check_disk, disk.CHECK_SECONDS))
 
     def _handle_signals(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._news.put(self._on_sigterm))
@@ -106,29 +134,37 @@ class Worker:
 
     def _accept(self, lease: Lease) -> None:
         self._heartbeat.set_period(lease.heartbeat_seconds)
+        if self._phase is _Phase.RUNNING and not self._heartbeat.speaks_for_host:
+            self._heartbeat.speaks_for_host = True
+            self._heartbeat.send_snapshot_soon()
         for task in lease.tasks:
-            attempt = Attempt(
-                task, self._host, self._courier, self._work_folder, self._config.grace_seconds
-            )
-            # On the roster first: a stop then either finds it there or is seen on the next line.
-            self._roster.add(attempt)
-            if self._phase > _Phase.RUNNING:
-                attempt.stop(_SHUTTING_DOWN)
-            try:
-                self._spawn(partial(self._run_attempt, attempt))
-            except RuntimeError as error:
-                # Left unconfirmed, the lease is taken back and goes to another host.
-                self._roster.remove(attempt)
-                _log.error("Task %s cannot be taken on: %s.", task.task_id, error)
+            self._take_on(Attempt(task, self._workshop))
+
+    def _take_on(self, attempt: Attempt) -> None:
+        # Listed first: a stop then either finds it there or is seen on the next line.
+        self._roster.add(attempt)
+        self._attempts.add(attempt)
+        if self._phase > _Phase.RUNNING:
+            attempt.stop(_SHUTTING_DOWN)
+        try:
+            self._spawn(partial(self._run_attempt, attempt))
+        except RuntimeError as error:
+            # Left unconfirmed, the lease is taken back and goes to another host.
+            self._let_go(attempt)
+            _log.error("Task %s cannot be taken on: %s.", attempt.task.task_id, error)
 
     def _run_attempt(self, attempt: Attempt) -> None:
         try:
             attempt.run()
         finally:
-            self._roster.remove(attempt)
+            self._let_go(attempt)
+
+    def _let_go(self, attempt: Attempt) -> None:
+        self._attempts.remove(attempt)
+        self._roster.remove(attempt)
 
     def _is_busy(self) -> bool:
-        return self._is_leasing or bool(self._roster.attempts())
+        return self._is_leasing or bool(self._attempts)
 
     def _note_leasing_ended(self) -> None:
         self._is_leasing = False
@@ -142,37 +178,45 @@ class Worker:
 
     def _drain_as_orphan(self) -> None:
         # The server that started this worker is dead. Its next one takes over the name.
-        self._heartbeat.speaks_for_host = False
         self._drain()
+        self._heartbeat.speaks_for_host = False
+        self._identity.give_up()
 
     def _fail(self, error: Exception) -> None:
         self._failure = self._failure or error
         self._drain()
+        if isinstance(error, RefusedError):  # The name may be another worker's by now.
+            self._heartbeat.speaks_for_host = False
 
     def _drain(self) -> None:
         if self._phase < _Phase.DRAINING:
             self._phase = _Phase.DRAINING
             self._courier.patience_seconds = _DRAIN_PATIENCE_SECONDS
             self._leaser.close()
-            if count := len(self._roster.attempts()):
+            self._workshop.caretaker.close()
+            if count := len(self._attempts):
                 _log.info("Draining: %d task(s) to finish. SIGINT stops them.", count)
 
     def _stop(self) -> None:
         self._phase = _Phase.STOPPING
         self._leaser.close()
+        self._workshop.caretaker.close()
 
     def _stop_attempts(self) -> None:
         # A task handed back while the poll is open would come straight back through it.
         self._wait_while(lambda: self._is_leasing, _LAST_CALL_SECONDS)
-        for attempt in self._roster.attempts():
+        for attempt in list(self._attempts):
             attempt.stop(_SHUTTING_DOWN)
-        self._wait_while(self._is_busy, self._config.grace_seconds + _LAST_CALL_SECONDS)
-        for attempt in self._roster.attempts():
+        # The grace and the hooks' timeouts bound this, and the server has no part in it.
+        while any(attempt.is_on_devices for attempt in list(self._attempts)):
+            time.sleep(0.02)
+        self._wait_while(self._is_busy, _UPLOAD_SECONDS)
+        for attempt in list(self._attempts):
             attempt.abandon_output()
         self._wait_while(self._is_busy, _LAST_CALL_SECONDS)
-        for attempt in self._roster.attempts():
-            _log.warning("Task %s was not reported; it will run again.", attempt.task.task_id)
-            attempt.remove_folder()
+        for attempt in list(self._attempts):
+            _log.warning("Task %s was not reported.", attempt.task.task_id)
+            attempt.close()
 
     def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -189,6 +233,12 @@ class Worker:
             thread = threading.Thread(target=report, daemon=True)
             thread.start()
             thread.join(_LAST_CALL_SECONDS)
+
+
+def _repeat(work: Callable[[], None], seconds: float) -> None:
+    while True:
+        time.sleep(seconds)
+        work()
 
 
 def _read_stdin_to_the_end() -> None:

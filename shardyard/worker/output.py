@@ -15,6 +15,7 @@ from pathlib import Path
 
 from shardyard.client.errors import ShardyardError
 from shardyard.client.host import MAX_LOG_CHUNK_BYTES
+from shardyard.worker.log_cap import LogCap
 
 _UPLOAD_PERIOD_SECONDS = 0.25
 _LARGEST_PIPE_BYTES = 1 << 20
@@ -23,10 +24,11 @@ _log = logging.getLogger(__name__)
 
 
 class Recorder:
-    """Copies what is written to `input_fd` into a file."""
+    """Copies what is written to `input_fd` into a file, up to a size."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_bytes: int) -> None:
         self.error: OSError | None = None
+        self._cap = LogCap(max_bytes)
         with ExitStack() as stack:
             self._file = stack.enter_context(path.open("wb", buffering=0))
             self._source_fd, self.input_fd = _pipe(stack)
@@ -56,7 +58,8 @@ class Recorder:
                     chunk = os.read(self._source_fd, _LARGEST_PIPE_BYTES)
                 except BlockingIOError:
                     continue
-                self._write(chunk)
+                self._write(self._cap.feed(chunk))
+        self._write(self._cap.finish())
 
     def _write(self, chunk: bytes) -> None:
         # After an error the pipe is still emptied, or a full disk would hang the task.
@@ -68,9 +71,9 @@ class Recorder:
 
 
 class Uploader:
-    """Passes a growing file to `send(offset, chunk)`: every byte once, in order."""
+    """Passes a growing file in order to `send(offset, chunk)`, which returns the log's size."""
 
-    def __init__(self, path: Path, send: Callable[[int, bytes], None]) -> None:
+    def __init__(self, path: Path, send: Callable[[int, bytes], int]) -> None:
         self._file = path.open("rb", buffering=0)
         self._send = send
         self._file_is_complete = threading.Event()
@@ -100,7 +103,8 @@ class Uploader:
 
     def _send_new_bytes(self, to_the_end: bool) -> None:
         while not self._done.is_set() and (chunk := self._file.read(MAX_LOG_CHUNK_BYTES)):
-            self._send(self._file.tell() - len(chunk), chunk)
+            # The size is past this chunk if an earlier worker had sent more.
+            self._file.seek(self._send(self._file.tell() - len(chunk), chunk))
             # Chasing the end of a chatty task's file would cost the server a call for each line.
             if len(chunk) < MAX_LOG_CHUNK_BYTES and not to_the_end:
                 return

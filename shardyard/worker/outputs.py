@@ -31,7 +31,9 @@ _MAX_LEFT_OUT = 100
 class _Wanted:
     def __init__(self, task: Task) -> None:
         # Tradefed reads these as regular expressions, and most people write them as globs.
-        self._globs = Globs([*task.outputs, *filter(None, task.output_file_patterns)])
+        self._globs = Globs(
+            [*task.outputs, *task.result_patterns, *filter(None, task.output_file_patterns)]
+        )
         self._expressions = []
         for pattern in task.output_file_patterns:
             with contextlib.suppress(re.error, OverflowError, RecursionError):

@@ -45,16 +45,23 @@ class PieceCache:
             self._note_use(digest, len(data))
         return data
 
+    def clear(self) -> None:
+        with self._lock:
+            self._shrink_to(0)
+
     def _note_use(self, name: str, size: int) -> None:
         size = max(size, _BLOCK_BYTES)
         with self._lock:
             self._total_bytes += size - self._sizes.pop(name, 0)
             self._sizes[name] = size
-            while self._total_bytes > self._limit_bytes:
-                oldest, freed = self._sizes.popitem(last=False)
-                self._total_bytes -= freed
-                with contextlib.suppress(OSError):
-                    (self._folder / oldest).unlink()
+            self._shrink_to(self._limit_bytes)
+
+    def _shrink_to(self, limit_bytes: int) -> None:
+        while self._total_bytes > limit_bytes:
+            oldest, freed = self._sizes.popitem(last=False)
+            self._total_bytes -= freed
+            with contextlib.suppress(OSError):
+                (self._folder / oldest).unlink()
 
 
 def _read(path: Path) -> bytes | None:

@@ -1,103 +1,161 @@
-"""A task's program and the process group that it leads.
+"""A program and everything that it starts, each under a keeper. See `keeper`.
 
-When `wait` returns, no process of the group is running.
+When `wait` gives an exit, none of those processes is running.
 """
 
 import contextlib
 import os
+import select
 import signal
+import socket
 import subprocess
+import sys
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from shardyard.worker import keeper
 from shardyard.worker.task_user import TaskUser
 
-# SIGKILL cannot end a process that is stuck in the kernel, on a hung USB device for instance.
-_KILL_WAIT_SECONDS = 2.0
+MARK = "SHARDYARD_ATTEMPT_ID"
+"""The variable by which an attempt's processes are found if their keeper is gone."""
+
+_KILL_ROUNDS = 10
+_LONGEST_WAIT_SECONDS = 24 * 3600
 
 
-class ProcessGroup:
-    def __init__(
-        self,
-        argv: Sequence[str],
-        *,
-        cwd: Path,
-        environment: Mapping[str, str],
-        output_fd: int,
-        user: TaskUser | None = None,
-    ) -> None:
-        if user:
-            user.give(output_fd)  # Or it could not open /dev/stdout.
-        self._leader = subprocess.Popen(
-            argv,
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output_fd,
-            stderr=output_fd,
-            # This also takes it off the worker's terminal, whose Ctrl-C is for the worker alone.
-            start_new_session=True,
-            **(user.process_options if user else {}),
-        )
+class Launch(NamedTuple):
+    argv: Sequence[str]
+    cwd: Path
+    environment: Mapping[str, str]
+    output_fd: int
+    user: TaskUser | None = None
+    cores: Sequence[int] = ()
+
+
+class Exit(NamedTuple):
+    code: int
+    """Negative for a signal."""
+    was_stopped: bool
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self.link, far_end = socket.socketpair()
+        with far_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, *filter(None, sys.path)],
+                stdin=far_end.fileno(),
+                cwd="/",
+                env={name: v for name, v in os.environ.items() if not name.startswith("SHARDYARD")},
+                start_new_session=True,  # The terminal's Ctrl-C is for the worker alone.
+            )
+
+    def close(self) -> None:
+        self.link.close()
+        self.process.wait()
+
+
+class Keepers:
+    """Starting a keeper takes longer than many tasks do, so they are used again."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Keeper] = []
+
+    def warm_up(self) -> None:
+        self._idle.append(_Keeper())
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def start(self, launch: Launch) -> "ProcessTree":
+        """Raises `OSError` or `ValueError` as `subprocess.Popen` would."""
+        if launch.user:
+            launch.user.give(launch.output_fd)  # Or it could not open /dev/stdout.
+        order = {
+            "argv": list(launch.argv),
+            "cwd": str(launch.cwd),
+            "env": dict(launch.environment),
+            "user": launch.user.process_options if launch.user else {},
+            "cores": list(launch.cores),
+        }
+        chosen = self._take()
+        with contextlib.suppress(ConnectionError):
+            keeper.send(chosen.link, order, launch.output_fd)
+        # No reply means that the program has killed its keeper already, which `wait` deals with.
+        reply = keeper.receive(chosen.link) or {}
+        if "error" not in reply:
+            return ProcessTree(chosen, self._idle, launch.environment.get(MARK))
+        self._idle.append(chosen)
+        if reply["errno"] is None:
+            raise ValueError(reply["error"])
+        raise OSError(reply["errno"], os.strerror(reply["errno"]))
+
+    def _take(self) -> _Keeper:
+        with contextlib.suppress(IndexError):
+            while (idle := self._idle.pop()).process.poll() is not None:
+                idle.close()
+            return idle
+        return _Keeper()
+
+
+class ProcessTree:
+    """One thread waits. Any may terminate."""
+
+    def __init__(self, its_keeper: _Keeper, idle: list[_Keeper], mark: str | None) -> None:
+        self._keeper = its_keeper
+        self._idle = idle
+        self._mark = mark
         self._lock = threading.Lock()
-        self._has_exited = False
-        self._killer: threading.Timer | None = None
-        self._kill_at = 0.0
+        self._has_ended = False
 
-    def terminate(self, grace_seconds: float) -> bool:
-        """Sends SIGTERM now and SIGKILL after the grace, without blocking.
-
-        Returns false, having done nothing, if the program has exited or is being terminated.
-        """
-        with self._lock:
-            if self._has_exited or self._killer:
-                return False
-            self._signal(signal.SIGTERM)
-            self._kill_at = time.monotonic() + grace_seconds
-            self._killer = threading.Timer(grace_seconds, self._signal, [signal.SIGKILL])
-            self._killer.daemon = True
-            self._killer.start()
-            return True
-
-    def wait(self) -> int:
-        """Returns the program's exit status, which is negative for a signal."""
-        exit_code = self._leader.wait()
-        with self._lock:
-            self._has_exited = True
-        if self._killer:
-            self._killer.cancel()
-            # A wrapper script dies at once. The runner under it still gets its time to clean up.
-            self._wait_until_empty(self._kill_at)
-        if self._signal(signal.SIGKILL):
-            self._wait_until_empty(time.monotonic() + _KILL_WAIT_SECONDS)
-        return exit_code
-
-    def _signal(self, number: int) -> bool:
-        """Returns whether the group had a member to take the signal."""
+    def members(self) -> list[psutil.Process]:
         try:
-            os.killpg(self._leader.pid, number)
-        except (ProcessLookupError, PermissionError):
-            return False
-        return True
+            return psutil.Process(self._keeper.process.pid).children(recursive=True)
+        except psutil.Error:
+            return []
 
-    def _wait_until_empty(self, deadline: float) -> None:
-        # Only its parent can wait for a process, so the leader's descendants have to be polled.
-        pause_seconds = 0.001
-        while self._has_running_member() and time.monotonic() < deadline:
-            time.sleep(pause_seconds)
-            pause_seconds = min(2 * pause_seconds, 0.05)
+    def terminate(self, grace_seconds: float) -> None:
+        """Sends SIGTERM to them all now, and SIGKILL after the grace. It does not block."""
+        with self._lock, contextlib.suppress(ConnectionError):
+            if not self._has_ended:
+                keeper.send(self._keeper.link, {"grace_seconds": grace_seconds})
 
-    def _has_running_member(self) -> bool:
-        if not self._signal(0):
-            return False
-        # A zombie takes signals too, and in a container without an init it stays for good.
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError, psutil.Error):
-                in_group = os.getpgid(pid) == self._leader.pid
-                if in_group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                    return True
-        return False
+    def wait_up_to(self, seconds: float) -> Exit | None:
+        poller = select.poll()
+        poller.register(self._keeper.link, select.POLLIN)
+        return (
+            self.wait() if poller.poll(min(max(seconds, 0), _LONGEST_WAIT_SECONDS) * 1000) else None
+        )
+
+    def wait(self) -> Exit:
+        reply = keeper.receive(self._keeper.link) or {}
+        with self._lock:
+            self._has_ended = True
+        if reply.get("is_clean"):
+            self._idle.append(self._keeper)
+        else:
+            self._keeper.close()
+            if self._mark:
+                kill_marked(self._mark)
+        return Exit(reply.get("exit_code", -signal.SIGKILL), reply.get("was_stopped", False))
+
+
+def kill_marked(attempt_id: str) -> None:
+    """Kills the processes whose environment shows that they belong to the attempt."""
+    for _ in range(_KILL_ROUNDS):
+        marked = [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get(MARK) == attempt_id
+        ]
+        if not marked:
+            return
+        for process in marked:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(marked, timeout=0.2)

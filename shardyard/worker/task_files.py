@@ -15,10 +15,10 @@ from shardyard.client.files import transfer
 from shardyard.client.files.folder import Folder, Owner
 from shardyard.client.files.manifest import Manifest
 from shardyard.client.files.remote import Remote
-from shardyard.client.host import Event, HostClient, Task
-from shardyard.worker import outputs
+from shardyard.client.host import Event, Task
+from shardyard.worker import outcome, outputs
 from shardyard.worker.courier import Courier
-from shardyard.worker.folders import WorkFolder
+from shardyard.worker.workshop import Workshop
 
 T = TypeVar("T")
 
@@ -61,16 +61,14 @@ class _PatientRemote:
 class TaskFiles:
     """`stop_fetching` and `abandon` may be called from any thread."""
 
-    def __init__(
-        self, task: Task, host: HostClient, courier: Courier, work_folder: WorkFolder
-    ) -> None:
+    def __init__(self, task: Task, workshop: Workshop) -> None:
         self._task = task
-        self._host = host
-        self._cache = work_folder.pieces
-        user = work_folder.task_user
+        self._host = workshop.host
+        self._cache = workshop.pieces
+        user = workshop.config.task_user
         self._owner = Owner(user.uid, user.gid) if user else None
-        self._fetching = _Errand(courier)
-        self._sending = _Errand(courier)
+        self._fetching = _Errand(workshop.courier)
+        self._sending = _Errand(workshop.courier)
 
     def stop_fetching(self) -> None:
         self._fetching.called_off.set()
@@ -91,9 +89,19 @@ class TaskFiles:
             return _fault("Cannot fetch the task's files", error, "FetchFailed")
         return None
 
+    def examine(self, work: Path, ending: Event, seconds: float) -> Event:
+        """Adds to a completion what the task's test reports say."""
+        task = self._task
+        if ending.type != outcome.COMPLETED or not (task.result_patterns or task.split_files):
+            return ending
+        from shardyard.worker import reports  # Few workers need an XML parser.
+
+        return reports.examine(task, Folder(work, self._owner), ending, seconds)
+
     def collect(self, work: Path, ending: Event) -> Event:
         """Returns the final event, which is `ending` if the artifacts are safe."""
-        if not (self._task.outputs or self._task.output_file_patterns):
+        task = self._task
+        if not (task.outputs or task.result_patterns or task.output_file_patterns):
             return ending
         folder = Folder(work, self._owner)
         try:
@@ -103,10 +111,8 @@ class TaskFiles:
                 transfer.send(manifest, folder.open, remote)
         except (ShardyardError, OSError) as error:
             fault = _fault("Cannot upload the task's artifacts", error, "ExecuteFailed")
-            if said := ending.data.get("summary") or ending.data.get("error"):
-                # It had not passed, and to run it again could hide a failure.
-                summary = f"{said} {fault.data['error']}"
-                return Event(ending.type, {**ending.data, "summary": summary})
+            if not outcome.is_pass(ending):  # To run it again could hide a failure.
+                return outcome.with_remark(ending, fault.data["error"])
             if isinstance(error, _InterruptedError):
                 return Event("Unleased", {"summary": fault.data["error"]})
             return fault

@@ -115,7 +115,7 @@ class Lab:
         self.gate = Gate(folder)
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith("SHARDYARD_")
-        }
+        } | {"SHARDYARD_ENGINE": "none"}
         self.url = ""
         self._processes: list[Process] = []
         self._orphans: list[psutil.Process] = []

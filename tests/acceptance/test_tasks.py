@@ -27,6 +27,15 @@ def test_a_task_gets_its_variables_and_none_of_the_workers_secrets(lab):
     assert "hush" not in output
 
 
+def test_a_request_overrides_the_workers_variables_but_not_its_own_shard(lab):
+    env = {"HOME": "/opt", "GTEST_SHARD_INDEX": "7"}
+    script = "echo $HOME $GTEST_SHARD_INDEX"
+
+    _, attempts = run(lab, ["sh", "-c", script], shards=2, env=env)
+
+    assert sorted(map(lab.log, attempts)) == [b"/opt 0\n", b"/opt 1\n"]
+
+
 def test_arguments_arrive_as_they_were_given(lab):
     words = ["it's", 'a "b"', "c\\d", "$HOME", "", "{other}", "é"]
 
@@ -54,11 +63,34 @@ def test_large_output_is_kept_whole_with_the_true_exit_status(lab):
     assert lab.log(attempt) == bytes(5_000_000) + b"end"
 
 
-def test_nothing_of_its_process_group_outlives_a_task(lab):
-    verdict, (attempt,) = run(lab, ["sh", "-c", "(trap '' TERM; sleep 100) & echo $!"])
+# Each prints its process id once it is out of reach of the usual ways to end a task.
+ESCAPES = {
+    "ignores TERM": """sh -c 'trap "" TERM; echo $$; exec sleep 100'""",
+    "leaves the session": """setsid sh -c 'trap "" TERM; echo $$; exec sleep 100'""",
+    "leaves no trace": """env -i setsid sh -c 'sh -c "echo \\$\\$; exec sleep 100" &'""",
+}
+ALL_ESCAPE = "".join(f"(({escape} &) | head -n 1); " for escape in ESCAPES.values())
 
-    assert verdict is Verdict.PASSED
-    assert not is_running(int(lab.log(attempt)))
+
+@pytest.mark.parametrize("ending", ["exit", "cancel", "timeout"])
+def test_nothing_that_a_task_started_outlives_it_and_its_partial_log_is_kept(lab, tmp_path, ending):
+    gate = Gate(tmp_path)
+    options = {"timeout_seconds": 2} if ending == "timeout" else {}
+    request_id = lab.client.submit(Job(gate.command(ALL_ESCAPE + ":"), **options))
+    gate.wait_for_starts(1)
+
+    if ending == "exit":
+        gate.open()
+    elif ending == "cancel":
+        lab.client.cancel(request_id)
+
+    eventually(lambda: lab.attempts(request_id)[0].state.is_final, "the attempt to end")
+    (attempt,) = lab.attempts(request_id)
+    pids = list(map(int, lab.log(attempt).split()))
+    assert len(pids) == len(ESCAPES)
+    assert not any(map(is_running, pids))
+    verdicts = {"exit": Verdict.PASSED, "cancel": Verdict.NO_RESULT, "timeout": Verdict.FAILED}
+    assert lab.client.status(request_id).verdict is verdicts[ending]
 
 
 def test_a_crash_is_a_failed_test_that_names_the_signal(lab):

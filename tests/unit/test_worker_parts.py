@@ -4,45 +4,53 @@ import errno
 import os
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from shardyard.client.host import MAX_LOG_CHUNK_BYTES, KeyValue, Task
+from shardyard.client.host import MAX_LOG_CHUNK_BYTES, Resources, Task
 from shardyard.worker import outcome
-from shardyard.worker.environment import task_environment
+from shardyard.worker.capacity import Machine
 from shardyard.worker.folders import WorkFolder
+from shardyard.worker.log_cap import LogCap
 from shardyard.worker.output import Recorder, Uploader
-from shardyard.worker.process import ProcessGroup
+from shardyard.worker.process import Keepers, Launch
+from tests.acceptance.lab import is_running
+
+IDS = {"request_id": "1", "command_id": "1", "task_id": "1-1-0", "attempt_id": "a"}
+TASK = Task(**IDS, argv=["true"], device_serials=["h:slot-0"])
+NO_CAP = 2**40
 
 
-def environment_of(**fields):
-    ids = {"request_id": "1", "command_id": "1", "task_id": "1-1-0", "attempt_id": "a"}
-    task = Task(**ids, argv=["true"], device_serials=["h:slot-0", "h:slot-1"], **fields)
-    inherited = {"PATH": "/bin", "LC_TIME": "C", "SHARDYARD_TOKEN": "secret", "AWS_KEY": "secret"}
-    return task_environment(task, hostname="h", cache_dir=Path("/c"), worker_environment=inherited)
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2)), max_size=10))
+def test_tasks_that_fit_what_is_free_never_share_a_core_or_a_gpu(needs):
+    machine, shares = Machine(8, ["a", "b", "c"], 2**30, None), []
+    for cpus, gpus in needs:
+        free = machine.capacity(shares, device_count=8, spare_disk=0).free
+        if free.millicpus >= 1000 * max(cpus, 1) and free.gpus >= gpus:
+            shares.append(machine.share_out(Resources(1000 * cpus, gpus), shares, device_count=8))
+            assert (len(shares[-1].cpus), len(shares[-1].gpus)) == (cpus, gpus)
+    for parts in [s.cpus for s in shares], [s.gpus for s in shares]:
+        assert sum(map(len, parts)) == len(set().union(*parts))
+    assert sum(share.resources.millicpus for share in shares) <= 8000
 
 
-def test_the_environment_of_an_unsharded_task():
-    assert environment_of() == {
-        "PATH": "/bin",
-        "LC_TIME": "C",
-        "SHARDYARD_SHARD_INDEX": "0",
-        "SHARDYARD_SHARD_COUNT": "1",
-        "SHARDYARD_RUN_INDEX": "0",
-        "SHARDYARD_ATTEMPT_INDEX": "0",
-        "SHARDYARD_DEVICE_SERIALS": "h:slot-0,h:slot-1",
-        "SHARDYARD_HOST": "h",
-        "SHARDYARD_CACHE_DIR": "/c",
-    }
+@given(st.lists(st.integers(0, 900), max_size=8))
+def test_a_log_is_whole_if_it_fits_and_otherwise_keeps_its_head_and_tail(sizes):
+    chunks = [bytes([number]) * size for number, size in enumerate(sizes)]
+    whole, cap = b"".join(chunks), LogCap(1024)
 
+    kept = b"".join(map(cap.feed, chunks)) + cap.finish()
 
-def test_a_request_overrides_the_workers_variables_but_not_its_own_shard():
-    env_vars = [KeyValue("PATH", "/opt"), KeyValue("GTEST_SHARD_INDEX", "0")]
-
-    environment = environment_of(env_vars=env_vars, shard_index=2, shard_count=3)
-
-    assert (environment["PATH"], environment["GTEST_SHARD_INDEX"]) == ("/opt", "2")
+    if len(whole) <= 1024:
+        assert kept == whole
+    else:
+        assert len(kept) <= 1024
+        assert (kept[:512], kept[-400:]) == (whole[:512], whole[-400:])
+        assert b"bytes were cut here" in kept
 
 
 @pytest.mark.parametrize(
@@ -69,7 +77,7 @@ def test_a_missing_program_comes_with_the_likely_reason(program, hint):
 
 def test_removing_a_folder_does_not_follow_links_out_of_it(tmp_path):
     (tmp_path / "kept").mkdir(mode=0o500)
-    folder = WorkFolder(tmp_path / "work").new_attempt()
+    folder = WorkFolder(tmp_path / "work", "h").new_attempt(TASK)
     (folder.work / "link").symlink_to(tmp_path / "kept")
     folder.work.chmod(0o500)
 
@@ -80,7 +88,7 @@ def test_removing_a_folder_does_not_follow_links_out_of_it(tmp_path):
 
 
 def test_recording_ends_even_if_something_still_holds_the_pipe(tmp_path):
-    recorder = Recorder(tmp_path / "output")
+    recorder = Recorder(tmp_path / "output", NO_CAP)
     held = os.dup(recorder.input_fd)
     os.write(held, b"last words")
 
@@ -92,7 +100,7 @@ def test_recording_ends_even_if_something_still_holds_the_pipe(tmp_path):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_is_noted_and_does_not_block_the_writer():
-    recorder = Recorder(Path("/dev/full"))
+    recorder = Recorder(Path("/dev/full"), NO_CAP)
 
     os.write(recorder.input_fd, bytes(3_000_000))
     recorder.close()
@@ -105,7 +113,13 @@ def test_a_growing_file_is_sent_once_in_bounded_chunks(tmp_path):
     path.write_bytes(b"first")
     sent = []
     has_sent = threading.Event()
-    uploader = Uploader(path, lambda offset, chunk: (sent.append((offset, chunk)), has_sent.set()))
+
+    def send(offset, chunk):
+        sent.append((offset, chunk))
+        has_sent.set()
+        return offset + len(chunk)
+
+    uploader = Uploader(path, send)
     has_sent.wait()
 
     with path.open("ab") as file:
@@ -117,27 +131,41 @@ def test_a_growing_file_is_sent_once_in_bounded_chunks(tmp_path):
     assert max(len(chunk) for _, chunk in sent) <= MAX_LOG_CHUNK_BYTES
 
 
-def start(script, folder):
-    with Path(os.devnull).open("wb") as output:
-        return ProcessGroup(
-            ["sh", "-c", script], cwd=folder, environment=os.environ, output_fd=output.fileno()
+@pytest.fixture
+def start(tmp_path):
+    with closing(Keepers()) as keepers, Path(os.devnull).open("wb") as output:
+        environment = {"PATH": os.environ["PATH"], "SHARDYARD_ATTEMPT_ID": str(tmp_path)}
+        yield lambda script: keepers.start(
+            Launch(["sh", "-c", script], tmp_path, environment, output.fileno())
         )
 
 
-def test_a_child_gets_its_grace_although_its_parent_died_at_once(tmp_path):
+def test_a_child_gets_its_grace_although_its_parent_died_at_once(start, tmp_path):
     child = "trap 'sleep 0.2; touch tidied; exit' TERM; touch ready; while :; do sleep 0.05; done"
-    group = start(f"({child}) & wait", tmp_path)
+    processes = start(f"({child}) & wait")
     while not (tmp_path / "ready").exists():
         time.sleep(0.01)
 
-    assert group.terminate(grace_seconds=30)
+    processes.terminate(grace_seconds=30)
 
-    assert group.wait() < 0
+    assert processes.wait() == (-15, True)
     assert (tmp_path / "tidied").exists()
 
 
-def test_a_program_that_has_exited_is_not_terminated(tmp_path):
-    group = start("exit 3", tmp_path)
+def test_a_stop_that_comes_too_late_spoils_neither_the_result_nor_the_next_program(start):
+    processes = start("exit 3")
+    while processes.members():
+        time.sleep(0.01)
 
-    assert group.wait() == 3
-    assert not group.terminate(grace_seconds=1)
+    processes.terminate(grace_seconds=0)
+
+    assert processes.wait() == (3, False)
+    assert start("sleep 0.05").wait() == (0, False)
+
+
+def test_a_program_that_kills_its_keeper_is_found_by_its_mark(start, tmp_path):
+    processes = start("echo $$ >pid; kill -KILL $PPID; exec sleep 100")
+
+    assert processes.wait() == (-9, False)
+    assert not is_running(int((tmp_path / "pid").read_text()))
+    assert start("true").wait() == (0, False)
