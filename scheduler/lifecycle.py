@@ -6,6 +6,7 @@ Every use case that changes any of the three goes through here, which is what ke
 - A queued or running command has a leasable task or a live attempt; a final one has no task.
 - No more than `max_concurrent_tasks` commands are queued or running.
 - A final command, and the state and verdict of a final request, never change.
+- Each change of state is among the transaction's changes.
 """
 
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from functools import cached_property
 
 import msgspec
 
-from scheduler import healing, outbox, tags
+from scheduler import changes, healing, outbox, tags
 from scheduler.records.attempts import Attempt
 from scheduler.records.enums import State, Verdict
 from scheduler.records.placements import Placement
@@ -39,6 +40,7 @@ class Lifecycle:
         self._tx = tx
         self._request_id = request_id
         self._request_changed = False
+        self._canceled_from: State | None = None
         self.now = service.clock()
 
     def __enter__(self) -> "Lifecycle":
@@ -69,6 +71,7 @@ class Lifecycle:
         request = self.request
         if request.state.final:
             return
+        self._canceled_from = request.state
         request.state, request.cancellation = State.CANCELED, cancellation
         request.verdict = requests.worst(request.worst_verdict, Verdict.NO_RESULT)
         request.ended_at = max(self.now, request.started_at or self.now)
@@ -90,6 +93,8 @@ class Lifecycle:
         if before and _counted_as(before) == _counted_as(after):
             return  # A heartbeat writes nothing else.
         command = tx.require(Command, after.command_key)
+        if not before or before.state is not after.state:
+            self._note_attempt(before, after, command)
         if command.state.final or not self.is_open(command):
             return
 
@@ -105,6 +110,12 @@ class Lifecycle:
             self._move(command, outcome)
         else:
             self._store_command(command)
+
+    def _note_attempt(self, before: Attempt | None, after: Attempt, command: Command) -> None:
+        # A lease has read the task, and the end of an attempt is about to.
+        has_task = not command.state.final and (before is None or after.state.final)
+        task = self._tx.get(Task, after.task_key) if has_task else None
+        self._tx.changes.append(changes.of_attempt(after, before.state if before else None, task))
 
     def _end_attempt(self, command: Command, task: Task, attempt: Attempt) -> None:
         if attempt.state is State.ERROR:
@@ -136,6 +147,8 @@ class Lifecycle:
                 for number in range(commands.task_count(command)):
                     self._tx.delete(Task, task_key(command.request_id, command.id, number))
         self._store_command(command)
+        if command.state is not before:
+            self._tx.changes.append(changes.of_command(command, before))
         requests.count_command(self.request, before, command)
         self._request_changed = True
 
@@ -206,6 +219,7 @@ class Lifecycle:
 
     def _store_request(self) -> None:
         request = self.request
+        before = self._canceled_from or request.state
         if not request.state.final:
             request.state = requests.state(request)
             if request.state.final:
@@ -213,6 +227,8 @@ class Lifecycle:
                 request.ended_at = max(self.now, request.started_at or self.now)
         request.version += 1
         request.updated_at = self.now
+        if request.state is not before:
+            self._tx.changes.append(changes.of_request(request, before))
         self._tx.put(request)
 
 

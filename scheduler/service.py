@@ -1,21 +1,26 @@
 """What every use case is given: the settings, the ports, the clock, and the way to commit."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from scheduler.blobs import Blobs
+from scheduler.changes import Observer, log_changes
 from scheduler.outbox import Outbox
 from scheduler.plans import Plans
 from scheduler.queue import Queue
 from scheduler.records.base import Timestamp
+from scheduler.records.changes import Change
 from scheduler.records.requests import Request
 from scheduler.records.system import Message
 from scheduler.records.tasks import Task
 from scheduler.settings import Settings
 from scheduler.store import Store, Transaction
 from scheduler.waiting import Polls, Watchers
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -43,10 +48,14 @@ class Service:
         self.polls = Polls(settings.max_waiters)
         self.watchers = Watchers(settings.max_waiters)
         self.turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
+        self.observers: list[Observer] = [log_changes]
+        """They miss a commit whose outcome was unknown, so nothing may depend on them."""
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
         """Commits, then tells whoever waits for what was written. See `Store.transact`."""
         result, tx = self.store.transact(lambda tx: (body(tx), tx))
+        if tx.changes:
+            self._tell_observers(tx.changes)
         written = tx.writes.values()
         if leasable := [r for r in written if isinstance(r, Task) and r.attempt_id is None]:
             self.polls.wake_for(leasable)
@@ -56,6 +65,13 @@ class Service:
             if isinstance(record, Request):
                 self.watchers.wake(record.id)
         return result
+
+    def _tell_observers(self, changes: list[Change]) -> None:
+        for observer in self.observers:
+            try:
+                observer(changes)
+            except Exception:
+                log.exception("An observer crashed. The changes are committed all the same.")
 
     def end_waits(self) -> None:
         """Answers every held call, and holds no more: the server is stopping."""
