@@ -6,7 +6,7 @@ Every use case that changes any of the three goes through here, which is what ke
 - A queued or running command has a leasable task or a live attempt; a final one has no task.
 - No more than `max_concurrent_tasks` commands are queued or running.
 - A final command, and the state and verdict of a final request, never change.
-- Each change of state is among the transaction's changes.
+- Each change of state is among the transaction's changes, and any notice of it in the outbox.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from functools import cached_property
 
 import msgspec
 
-from scheduler import changes, healing, outbox, tags
+from scheduler import changes, healing, notices, outbox, tags
 from scheduler.records.attempts import Attempt
 from scheduler.records.enums import State, Verdict
 from scheduler.records.placements import Placement
@@ -24,12 +24,17 @@ from scheduler.records.tasks import Task, leasable_tasks, task_key
 from scheduler.rules import commands, requests
 from scheduler.rules.expansion import Plan
 from scheduler.service import Service
-from scheduler.store import Transaction
+from scheduler.store import Ref, Transaction
 
 # What one transaction may release or cancel. The rest goes on through the outbox.
 _STEP_COMMANDS = 250
 _STEP_TASKS = 1000
 _STEP_TASK_BYTES = 1_000_000
+
+
+def request_refs(request_id: int) -> list[Ref]:
+    """What a lifecycle reads of its request. A caller that prefetches it saves a round trip."""
+    return [(Request, str(request_id)), notices.SUBSCRIBERS]
 
 
 class Lifecycle:
@@ -53,6 +58,7 @@ class Lifecycle:
 
     @cached_property
     def request(self) -> Request:
+        self._tx.prefetch(request_refs(self._request_id))
         return self._tx.require(Request, str(self._request_id))
 
     def expand(self, plan: Plan, placements: Iterable[Placement | None]) -> None:
@@ -92,6 +98,7 @@ class Lifecycle:
         tx.put(after)
         if before and _counted_as(before) == _counted_as(after):
             return  # A heartbeat writes nothing else.
+        tx.prefetch([(Command, after.command_key), *request_refs(self._request_id)])
         command = tx.require(Command, after.command_key)
         if not before or before.state is not after.state:
             self._note_attempt(before, after, command)
@@ -116,6 +123,8 @@ class Lifecycle:
         has_task = not command.state.final and (before is None or after.state.final)
         task = self._tx.get(Task, after.task_key) if has_task else None
         self._tx.changes.append(changes.of_attempt(after, before.state if before else None, task))
+        if before:
+            notices.post_attempt(self._service, self._tx, after, before.state, self.now)
 
     def _end_attempt(self, command: Command, task: Task, attempt: Attempt) -> None:
         if attempt.state is State.ERROR:
@@ -228,7 +237,9 @@ class Lifecycle:
         request.version += 1
         request.updated_at = self.now
         if request.state is not before:
+            request.sequence += 1
             self._tx.changes.append(changes.of_request(request, before))
+            notices.post_request(self._service, self._tx, request, self.now)
         self._tx.put(request)
 
 

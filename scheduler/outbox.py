@@ -30,17 +30,34 @@ def post(tx: Transaction, queue: str, name: str, payload: dict[str, Any], now: T
     tx.put(Message(queue=queue, name=name, payload=payload, created_at=now, due_at=due_at))
 
 
+def pack(payload: dict[str, Any]) -> bytes:
+    return zlib.compress(msgspec.json.encode(payload))
+
+
+def backoff_seconds(failures: int, longest_seconds: int) -> int:
+    """How long to wait after a failure that follows so many others."""
+    return min(1 << min(failures, 20), longest_seconds)
+
+
 class Outbox:
-    def __init__(self, store: Store, queue: Queue, clock: Callable[[], Timestamp]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        queue: Queue,
+        clock: Callable[[], Timestamp],
+        sweep_notifications: Callable[[], None],
+    ) -> None:
         self._store = store
         self._queue = queue
         self._clock = clock
+        self._sweep_notifications = sweep_notifications
 
     def send_soon(self, messages: list[Message]) -> None:
         self._queue.soon(lambda: self._send(messages))
 
     def sweep(self) -> None:
         self._send(self._store.overdue(messages_by_deadline, self._clock(), _SWEEP_SIZE))
+        self._sweep_notifications()
 
     def pending(self, limit: int) -> list[Message]:
         return self._store.first(messages_by_deadline, "", limit)
@@ -54,7 +71,7 @@ class Outbox:
 
     def _push(self, message: Message) -> bool:
         try:
-            self._queue.push(message.queue, zlib.compress(msgspec.json.encode(message.payload)))
+            self._queue.push(message.queue, pack(message.payload))
         except UnavailableError as error:
             log.warning("Could not deliver %s. %s", message.key, error)
             self._put_off(message.key, str(error))
@@ -64,8 +81,8 @@ class Outbox:
     def _put_off(self, key: str, error: str) -> None:
         def put_off(tx: Transaction) -> None:
             if message := tx.get(Message, key):
-                backoff_seconds = min(2 ** min(message.failures, 10), _MAX_BACKOFF_SECONDS)
-                message.due_at = self._clock() + backoff_seconds
+                wait_seconds = backoff_seconds(message.failures, _MAX_BACKOFF_SECONDS)
+                message.due_at = self._clock() + wait_seconds
                 message.failures += 1
                 message.last_error = error
                 tx.put(message)

@@ -8,9 +8,11 @@ from typing import TypeVar
 
 from scheduler.blobs import Blobs
 from scheduler.changes import Observer, log_changes
+from scheduler.couriers import Couriers
 from scheduler.outbox import Outbox
 from scheduler.plans import Plans
 from scheduler.queue import Queue
+from scheduler.receivers import Topics
 from scheduler.records.base import Timestamp
 from scheduler.records.changes import Change
 from scheduler.records.requests import Request
@@ -37,6 +39,7 @@ class Service:
         blobs: Blobs,
         queue: Queue,
         clock: Callable[[], Timestamp] = time.time,
+        topics: Topics | None = None,
     ) -> None:
         self.settings = settings
         self.store = store
@@ -44,7 +47,8 @@ class Service:
         self.queue = queue
         self.clock = clock
         self.plans = Plans(store, blobs)
-        self.outbox = Outbox(store, queue, clock)
+        self.couriers = Couriers(store, queue, topics, clock)
+        self.outbox = Outbox(store, queue, clock, self.couriers.sweep)
         self.polls = Polls(settings.max_waiters)
         self.watchers = Watchers(settings.max_waiters)
         self.turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
@@ -80,5 +84,8 @@ class Service:
 
     def close(self) -> None:
         self.end_waits()
+        self.couriers.stop()
         self.queue.close()
+        if self.couriers.topics:
+            self.couriers.topics.close()
         self.store.close()

@@ -13,7 +13,7 @@ from handlers.errors import json_response
 from handlers.routing import ROUTES, Call, route
 from handlers.schemas.admin import CountSchema, HealthSchema, OutboxSchema, PageSchema, QueuesSchema
 from handlers.schemas.requests import PokeSchema, RequestPathSchema, RequestSchema
-from scheduler import backlog, lookup, submit
+from scheduler import backlog, lookup, notifications
 from scheduler.records.system import SWEEP_KEY, Sweep
 
 
@@ -50,15 +50,15 @@ def list_outbox(call: Call, count: int = 100) -> dict[str, Any]:
 
 @route("POST", REQUEST, ADMINS, takes=RequestPathSchema, gives=RequestSchema)
 def poke_request(call: Call, request_id: int) -> lookup.RequestView:
-    """Do now whatever the outbox still owes a request."""
-    submit.expand(call.service, request_id)
+    """Do now whatever the outbox still owes a request, and send its notification again."""
+    notifications.poke(call.service, request_id)
     return lookup.request(call.service, request_id)._replace(shows_values=True)
 
 
 @route("POST", "requests/poke", ADMINS, takes=PokeSchema)
 def poke_requests(call: Call, request_ids: Sequence[int] = (), final_only: bool = False) -> None:
-    """Do now whatever the outbox still owes these requests. Unknown ids are passed over."""
-    submit.poke(call.service, request_ids, final_only=final_only)
+    """Poke each of these requests. Unknown ids are passed over."""
+    notifications.poke_all(call.service, request_ids, final_only=final_only)
 
 
 @route("POST", "coordinator/backfill-commands", ADMINS)

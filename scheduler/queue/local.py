@@ -5,7 +5,9 @@ message, and a killed server goes on where it stopped.
 """
 
 import logging
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
@@ -14,12 +16,15 @@ from scheduler.queue.port import Queue
 
 log = logging.getLogger(__name__)
 
+_CLOSING_SECONDS = 1
+
 
 class LocalQueue(Queue):
     def __init__(self, deliver: Callable[[str, bytes], int]) -> None:
         """`deliver` posts a payload to a queue's handler, and returns the HTTP status."""
         self._deliver = deliver
         self._dispatcher = ThreadPoolExecutor(1, thread_name_prefix="dispatcher")
+        self._apart: set[threading.Thread] = set()
 
     def push(self, queue: str, payload: bytes) -> None:
         status = self._deliver(queue, payload)
@@ -30,8 +35,25 @@ class LocalQueue(Queue):
         with suppress(RuntimeError):  # Closed. The next start finds the message in the outbox.
             self._dispatcher.submit(work).add_done_callback(_log_crash)
 
+    def apart(self, jobs: Sequence[Callable[[], None]]) -> None:
+        """Does not wait for them, since its caller may be the one dispatcher."""
+        for job in jobs:
+            threading.Thread(target=self._run_apart, args=[job], name="apart", daemon=True).start()
+
+    def _run_apart(self, job: Callable[[], None]) -> None:
+        self._apart.add(threading.current_thread())
+        try:
+            job()
+        except Exception:
+            log.exception("A delivery crashed.")
+        finally:
+            self._apart.remove(threading.current_thread())
+
     def close(self) -> None:
         self._dispatcher.shutdown(cancel_futures=True)
+        give_up_at = time.monotonic() + _CLOSING_SECONDS
+        for thread in self._apart.copy():
+            thread.join(max(give_up_at - time.monotonic(), 0))
 
 
 def _log_crash(future: Future[None]) -> None:

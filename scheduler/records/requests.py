@@ -65,6 +65,8 @@ class Request(Record, kw_only=True):
     cancellation: Cancellation | None = None
     """Why it was canceled, or else why its first canceled command was."""
     version: int = 0
+    sequence: int = 0
+    """How many times its state has changed, which numbers its notifications."""
 
     commands_by_state: dict[State, int] = {}
     """Empty until the request is expanded."""

@@ -1,0 +1,75 @@
+"""Webhooks, and the handler of the queue that carries notifications."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from flask import Response
+
+from handlers.api.queues import QUEUE_ROOT, handle
+from handlers.auth import ADMINS, QUEUE
+from handlers.routing import Call, route
+from handlers.schemas import notifications as schemas
+from scheduler import notifications, webhooks
+from scheduler.errors import InvalidError
+from scheduler.records.notifications import (
+    AttemptNotice,
+    Errand,
+    EventKind,
+    Purge,
+    Reminder,
+    RequestNotice,
+    Webhook,
+)
+from scheduler.records.system import NOTIFICATION_QUEUE
+from scheduler.service import Service
+
+_WEBHOOKS = "admin/webhooks"
+
+
+@route("POST", _WEBHOOKS, ADMINS, takes=schemas.NewWebhookSchema, gives=schemas.AddedWebhookSchema)
+def add_webhook(
+    call: Call, url: str, events: Sequence[EventKind] = (EventKind.REQUEST,)
+) -> Webhook:
+    """Add a webhook. The reply has its secret, which is never shown again."""
+    return webhooks.add(call.service, url, events)
+
+
+@route("GET", _WEBHOOKS, ADMINS, gives=schemas.WebhooksSchema)
+def list_webhooks(call: Call) -> dict[str, Any]:
+    """List webhooks, and say how deliveries to them and to Pub/Sub are going."""
+    standings = webhooks.standings(call.service)
+    return {
+        "webhooks": [each for each in standings if each.webhook],
+        "pubsub": next((each for each in standings if not each.webhook), None),
+    }
+
+
+@route("POST", _WEBHOOKS + "/<webhook_id>/remove", ADMINS, takes=schemas.WebhookPathSchema)
+def remove_webhook(call: Call, webhook_id: str) -> None:
+    """Remove a webhook, with all that has yet to be sent to it."""
+    webhooks.remove(call.service, webhook_id)
+
+
+@route("POST", QUEUE_ROOT + NOTIFICATION_QUEUE, QUEUE, gives="text/plain", raw_body=True)
+def notify(call: Call) -> Response:
+    """Pass a change of state on to its subscribers. Only the server itself makes these bodies."""
+    return handle(call, partial(run_errand, call.service))
+
+
+def run_errand(service: Service, payload: Any) -> None:
+    try:
+        errand = msgspec.convert(payload, Errand)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidError(f"It is not a notice: {error}.") from None
+    match errand:
+        case RequestNotice():
+            body = schemas.request_event_json(notifications.request_event(service, errand))
+            notifications.fan_out(service, errand, body)
+        case AttemptNotice():
+            notifications.fan_out(service, errand, schemas.attempt_event_json(errand))
+        case Reminder():
+            service.couriers.send_off([errand.subscriber_id])
+        case Purge():
+            webhooks.purge(service, errand)

@@ -1,0 +1,57 @@
+"""Adds, lists and removes a server's webhooks. It takes an admin's token."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from shardyard.client.transport import Transport, api_path
+
+_PATH = "admin", "webhooks"
+
+
+class AddedWebhook(Struct):
+    id: str
+    url: str
+    events: list[str]
+    secret: str
+
+
+class Standing(Struct, kw_only=True):
+    """How deliveries to a subscriber are going."""
+
+    pending_count: int
+    pending_count_capped: bool = False
+    dropped_count: int
+    failures: int
+    last_error: str | None = None
+    last_delivery_time: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.last_delivery_time:
+            self.last_delivery_time = self.last_delivery_time.replace(tzinfo=UTC)
+
+
+class Webhook(Standing, kw_only=True):
+    id: str
+    url: str
+    events: list[str]
+
+
+class Subscribers(Struct):
+    webhooks: list[Webhook] = []
+    pubsub: Standing | None = None
+
+
+def add(transport: Transport, url: str, events: Sequence[str] = ()) -> AddedWebhook:
+    """If a reply is lost, the repeated call is refused with the id of the webhook that it made."""
+    body = {"url": url, "events": events or None}
+    return transport.parse(transport.call("POST", api_path(*_PATH), body=body), AddedWebhook)
+
+
+def listed(transport: Transport) -> Subscribers:
+    return transport.parse(transport.call("GET", api_path(*_PATH)), Subscribers)
+
+
+def remove(transport: Transport, webhook_id: str) -> None:
+    transport.call("POST", api_path(*_PATH, webhook_id, "remove"))
