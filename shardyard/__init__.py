@@ -6,6 +6,7 @@ Importing this package loads the client and nothing of the server.
 from shardyard.client import (
     Attempt,
     BadReplyError,
+    BadTest,
     Client,
     Command,
     FileError,
@@ -18,11 +19,13 @@ from shardyard.client import (
     Status,
     UnavailableError,
     Verdict,
+    Wait,
 )
 
 __all__ = [
     "Attempt",
     "BadReplyError",
+    "BadTest",
     "Client",
     "Command",
     "FileError",
@@ -35,4 +38,5 @@ __all__ = [
     "Status",
     "UnavailableError",
     "Verdict",
+    "Wait",
 ]

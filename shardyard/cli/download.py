@@ -12,8 +12,9 @@ from typing import NamedTuple
 import click
 import msgspec
 
-from shardyard.cli import options, transfers
+from shardyard.cli import options
 from shardyard.cli.exit_status import ExitStatus
+from shardyard.cli.progress import open_progress
 from shardyard.cli.text import note, plural, print_json, printable
 from shardyard.client import Attempt, Client, FileError, Request
 
@@ -50,8 +51,11 @@ def download(
     """
     client = options.connect(server, patience_seconds)
     request = client.request(request_id)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MANIFEST).unlink(missing_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MANIFEST).unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot write to {folder}: {error.strerror}.") from None
     attempts = [_save(client, place, folder) for place in _places(request)]
     manifest = {"request_id": request.id, "name": request.name, "attempts": attempts}
     (folder / _MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
@@ -78,7 +82,7 @@ def _save(client: Client, place: _Place, folder: Path) -> dict[str, object]:
     attempt = place.attempt
     try:
         if artifacts := client.artifacts(attempt):
-            with transfers.watched(place.folder) as on_progress:
+            with open_progress(to_stderr=True) as bars, bars.transfer(place.folder) as on_progress:
                 artifacts.save(folder / place.folder, on_progress)
     except FileError as error:
         note(f"Error: {place.folder}: {printable(str(error))}")

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from typing import Self, TextIO
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.progress import (
     BarColumn,
-    DownloadColumn,
-    MofNCompleteColumn,
     Progress,
     SpinnerColumn,
     TaskID,
@@ -24,7 +23,7 @@ from shardyard.client.files.transfer import OnProgress
 
 
 class LiveProgress:
-    """One bar for each unfinished request, under the lines printed so far."""
+    """One bar for each transfer and unfinished request, under the lines printed so far."""
 
     def __init__(self, stream: TextIO) -> None:
         self._bar_ids: dict[str, TaskID] = {}
@@ -32,7 +31,6 @@ class LiveProgress:
             SpinnerColumn("dots" if "utf" in stream.encoding.lower() else "line"),
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
-            MofNCompleteColumn(),
             TextColumn("{task.fields[activity]}", markup=False),
             TimeElapsedColumn(),
             console=Console(file=stream, markup=False, highlight=False, emoji=False),
@@ -63,20 +61,28 @@ class LiveProgress:
             visible=not status.state.is_final,
         )
 
+    @contextmanager
+    def transfer(self, what: str) -> Iterator[OnProgress]:
+        bar_id = self._bars.add_task(what, total=None, activity="")
+
+        def show(activity: str, done_bytes: int, total_bytes: int) -> None:
+            self._bars.update(
+                bar_id,
+                description=f"{activity} {what}",
+                completed=done_bytes,
+                total=total_bytes,
+                activity=f"{decimal(done_bytes)} of {decimal(total_bytes)}",
+            )
+
+        try:
+            yield show
+        finally:
+            self._bars.remove_task(bar_id)
+
 
 def _activity(status: Status) -> str:
     running = status.count(State.RUNNING)
     waiting = status.command_count - status.finished_count - running
     counts = {"running": running, "waiting": waiting}
-    return ", ".join(f"{count} {word}" for word, count in counts.items() if count > 0)
-
-
-@contextmanager
-def transfer_bar(what: str) -> Iterator[OnProgress]:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(24), DownloadColumn(True)
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
-        bar_id = bars.add_task(what, total=None)
-        yield lambda activity, done, total: bars.update(
-            bar_id, description=f"{activity} {what}", completed=done, total=total
-        )
+    going_on = ", ".join(f"{count} {word}" for word, count in counts.items() if count > 0)
+    return f"{status.finished_count}/{status.command_count} {going_on}"

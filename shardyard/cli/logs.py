@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import click
 
 from shardyard.cli import options, wording
-from shardyard.cli.text import note, plural
+from shardyard.cli.text import note
 from shardyard.client import Attempt, Client, Command, State
 
 _FOLLOW_PERIOD_SECONDS = 0.3
@@ -39,11 +39,8 @@ def logs(
     """
     client = options.connect(server, patience_seconds)
     shard_count = client.status(request_id).command_count
-    if shard is not None and shard >= shard_count:
-        raise click.UsageError(
-            f"There is no shard {shard}: request {request_id} has "
-            f"{plural(shard_count, 'shard')}, numbered from 0."
-        )
+    if shard is not None:
+        _require_shard(client, request_id, shard, shard_count)
     printer = _Printer(client, label_lines=shard is None and shard_count > 1)
     if follow:
         _follow(client, printer, request_id, shard)
@@ -51,6 +48,16 @@ def logs(
         for command in _chosen(client.commands(request_id), shard):
             for attempt in client.attempts(command) if command.attempt_count else []:
                 printer.print_new_output(command, attempt, is_last_read=True)
+
+
+def _require_shard(client: Client, request_id: str, shard: int, shard_count: int) -> None:
+    # The shards of a retry keep their old numbers. A new request may not have its commands yet.
+    commands = list(client.commands(request_id))
+    numbers = [c.shard for c in commands] if len(commands) == shard_count else range(shard_count)
+    if shard not in numbers:
+        raise click.UsageError(
+            f"There is no shard {shard}: request {request_id} has {wording.shards(numbers)}."
+        )
 
 
 def _follow(client: Client, printer: "_Printer", request_id: str, shard: int | None) -> None:

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 import click
 
 from shardyard.client import Status
+from shardyard.client.files.transfer import OnProgress, unwatched
 
 
 class Progress(Protocol):
@@ -17,6 +18,9 @@ class Progress(Protocol):
 
     def update(self, status: Status) -> None:
         """Takes note of how far a request has got."""
+
+    def transfer(self, what: str) -> AbstractContextManager[OnProgress]:
+        """Shows a transfer while it lasts. This alone may be called from any thread."""
 
 
 class PlainProgress:
@@ -30,6 +34,9 @@ class PlainProgress:
 
     def update(self, status: Status) -> None:
         """Shows nothing: the line for each finished shard is progress enough."""
+
+    def transfer(self, what: str) -> AbstractContextManager[OnProgress]:
+        return nullcontext(unwatched)
 
 
 @contextmanager

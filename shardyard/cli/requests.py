@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from datetime import datetime
 
 import click
+import msgspec
 
 from shardyard.cli import options, wording
-from shardyard.cli.text import elapsed, plural, print_json, printable, shorten, table
-from shardyard.client import Attempt, Command, Request, State
+from shardyard.cli.text import elapsed, print_json, printable, shorten, table
+from shardyard.client import Attempt, Command, Request, State, Verdict
+from shardyard.client.messages import BadTests
 
 _PATIENCE_SECONDS = 5
+_MAX_TESTS = 1000
 _STATES = {
     "pending": State.UNKNOWN,
     "queued": State.QUEUED,
@@ -19,12 +22,17 @@ _STATES = {
     "canceled": State.CANCELED,
     "error": State.ERROR,
 }
+_VERDICTS = {verdict.lower().replace("_", "-"): verdict for verdict in Verdict}
 
 
 @click.command("list")
 @click.option("--user", help="Only this user's requests.")
 @click.option(
     "--state", type=click.Choice(_STATES, case_sensitive=False), help="Only those in this state."
+)
+@click.option("--tag", help="Only those with this tag.")
+@click.option(
+    "--verdict", type=click.Choice(_VERDICTS, case_sensitive=False), help="Only those that got it."
 )
 @click.option(
     "-n",
@@ -38,7 +46,13 @@ _STATES = {
 @options.server_option
 @options.json_option
 def list_requests(
-    user: str | None, state: str | None, limit: int, server: str | None, as_json: bool
+    user: str | None,
+    state: str | None,
+    tag: str | None,
+    verdict: str | None,
+    limit: int,
+    server: str | None,
+    as_json: bool,
 ) -> None:
     """List requests, newest first.
 
@@ -47,7 +61,13 @@ def list_requests(
       shardyard list --state running
     """
     client = options.connect(server, _PATIENCE_SECONDS)
-    requests = client.requests(user=user, state=_STATES[state] if state else None, count=limit)
+    requests = client.requests(
+        user=user,
+        state=_STATES[state] if state else None,
+        tag=tag,
+        verdict=_VERDICTS[verdict] if verdict else None,
+        count=limit,
+    )
     if as_json:
         print_json({"requests": requests})
     elif requests:
@@ -62,17 +82,26 @@ def list_requests(
 @options.server_option
 @options.json_option
 def show(request_id: str, server: str | None, as_json: bool) -> None:
-    """Show a request, and where and how each of its shards ran.
+    """Show a request, where and how each of its shards ran, and its failed and flaky tests.
 
     \b
     Example:
       shardyard show 41
     """
-    request = options.connect(server, _PATIENCE_SECONDS).request(request_id)
+    client = options.connect(server, _PATIENCE_SECONDS)
+    request = client.request(request_id)
+    bad = client.bad_tests(request_id, count=_MAX_TESTS)
+    is_cut = bool(bad.page_token or bad.unlisted_count)
     if as_json:
-        print_json(request)
-    else:
-        click.echo("\n\n".join(_sections(request)))
+        tests = {"bad_tests": bad.tests, "has_more_bad_tests": is_cut}
+        print_json(msgspec.structs.asdict(request) | tests)
+        return
+    click.echo("\n\n".join(_sections(request, client.link(request_id))))
+    if bad.tests:
+        click.echo("\n".join(["", "Failed and flaky tests:", *_test_lines(request, bad)]))
+    if is_cut:
+        merge = options.follow_up(f"collect {request_id} --junit report.xml")
+        click.echo(f"There are more. For all of them: {merge}")
 
 
 @click.command()
@@ -110,9 +139,10 @@ def _request_row(request: Request) -> list[str]:
     ]
 
 
-def _sections(request: Request) -> Iterator[str]:
+def _sections(request: Request, link: str) -> Iterator[str]:
     yield f"{wording.title(request)}: {wording.coloured(wording.outcome(request))}"
-    yield table([[name, printable(value)] for name, value in _facts(request).items() if value])
+    facts = _facts(request) | {"Page": link}
+    yield table([[name, printable(value)] for name, value in facts.items() if value])
 
     attempts = defaultdict(list)
     for attempt in request.command_attempts:
@@ -120,6 +150,10 @@ def _sections(request: Request) -> Iterator[str]:
     if request.commands:
         rows = [_command_row(command, attempts[command.id]) for command in request.commands]
         yield table([["SHARD", "RESULT", "ATTEMPTS", "TOOK", "WHERE", ""], *rows])
+
+    placed = [f"  shard {c.shard} {wording.placement(c)}" for c in request.commands if c.placement]
+    if placed:
+        yield "\n".join(["Placement:", *placed])
 
     # A host learns of a cancel only when it next calls, and a Tradefed host may never ask.
     still_running = [
@@ -132,8 +166,14 @@ def _sections(request: Request) -> Iterator[str]:
         yield "\n".join(["Still running:", *still_running])
 
 
+def _test_lines(request: Request, bad: BadTests) -> Iterator[str]:
+    shards = {command.id: command.shard for command in request.commands}
+    digits = len(str(max(shards.values(), default=0)))
+    for test in sorted(bad.tests, key=lambda test: test.outcome is Verdict.FLAKY):
+        yield f"  shard {shards[test.command_id]:<{digits}}  {wording.bad_test(test)}"
+
+
 def _facts(request: Request) -> dict[str, str]:
-    tests = f"{plural(request.total_test_count, 'test')}, {request.failed_test_count:,} failed"
     return {
         "Command": shorten(request.command_line, 1000),
         "User": request.user,
@@ -143,7 +183,8 @@ def _facts(request: Request) -> dict[str, str]:
         "Priority": str(request.priority or ""),
         "Submitted": _local_time(request.create_time),
         "Took": elapsed(request.duration_seconds),
-        "Tests": tests if request.total_test_count else "",
+        "Retry of": request.retry_of or "",
+        "Tests": request.verdict_reason or wording.test_counts(request),
         "Canceled": request.cancel_message,
     }
 

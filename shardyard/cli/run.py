@@ -1,219 +1,214 @@
-"""`trigger` submits a job, `collect` waits for results, and `run` does both.
+"""`trigger` and `retry` submit, `collect` waits for results, and `run` does both.
 
 An interrupt cancels what `run` started, and never what `collect` was only watching.
 """
 
-import contextlib
-import shlex
+import queue
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
 
 import click
 
-from shardyard.cli import options
-from shardyard.cli.collector import Collector
-from shardyard.cli.exit_status import ExitStatus, worst
+from shardyard.cli import ending, options
+from shardyard.cli.collector import Collector, failed_trigger
+from shardyard.cli.jobs.options import JOB_OPTIONS, given
+from shardyard.cli.jobs.orders import orders
+from shardyard.cli.jobs.triggers import Trigger, Triggers
 from shardyard.cli.progress import open_progress
-from shardyard.cli.text import note, plural, print_json, printable, shorten
-from shardyard.client import Client, Job, ShardyardError
-from shardyard.client.job import DEFAULT_CLUSTER, DEFAULT_DEADLINE_SECONDS, DEFAULT_RUN_TARGET
+from shardyard.cli.text import note, print_json, printable
+from shardyard.client import Client, ShardyardError
 
 _CANCEL_PATIENCE_SECONDS = 5
-_COUNT = click.IntRange(min=1)
 
-# Everything from the program's name onwards belongs to the program.
-_JOB_CONTEXT = {"allow_interspersed_args": False, "show_default": True}
-
-# Each is named after the field of `Job` that it sets.
-_JOB_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
-    click.option("--name", help="A name to know the request by."),
-    click.option("--tag", "tags", multiple=True, help="A label for the request. Repeatable."),
-    click.option("--user", metavar="NAME", help="Whose request it is. Only an admin may say."),
-    click.option("--shards", type=_COUNT, default=1, metavar="N", help="Split it into N shards."),
-    click.option("--runs", type=_COUNT, default=1, metavar="N", help="Run each shard N times."),
-    click.option(
-        "--retries",
-        type=click.IntRange(min=0),
-        default=0,
-        metavar="N",
-        help="Run a shard again, up to N times, if it fails.",
-    ),
-    click.option(
-        "--env",
-        type=options.pair,
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="A variable for the task's environment. Repeatable.",
-    ),
-    click.option("--priority", default=0, metavar="N", help="From 0 to 1000; higher goes first."),
-    click.option(
-        "--max-concurrent", type=_COUNT, metavar="N", help="Run N shards at most at once."
-    ),
-    click.option(
-        "--deadline",
-        "deadline_seconds",
-        type=options.duration,
-        default=f"{DEFAULT_DEADLINE_SECONDS // 3600}h",
-        help="Give up on a shard that has waited this long for a device.",
-    ),
-    click.option(
-        "--timeout",
-        "timeout_seconds",
-        type=options.duration,
-        help="Stop and fail a shard that has run this long.",
-    ),
-    click.option("--cluster", default=DEFAULT_CLUSTER, help="The cluster to run in."),
-    click.option("--run-target", default=DEFAULT_RUN_TARGET, help="The kind of device to run on."),
-    click.option(
-        "-d",
-        "--dimension",
-        "dimensions",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="What the device must have. Also with != < <= > >=. Repeatable.",
-    ),
-    click.option("--tradefed", is_flag=True, help="COMMAND is a command line for a Tradefed host."),
-    options.server_option,
-    options.patience_option,
-    options.json_option,
-    click.argument("command", nargs=-1, required=True, metavar="-- COMMAND..."),
-]
+_junit_option = click.option(
+    "--junit",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write one JUnit report, merged from the last attempt of each run.",
+)
 
 
-def _job_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_JOB_OPTIONS):
-        function = option(function)
-    return function
+def _job_command(function: Callable[..., None]) -> click.Command:
+    for decorate in (
+        click.argument("command", nargs=-1, metavar="-- COMMAND..."),
+        options.json_option,
+        options.patience_option,
+        options.server_option,
+        click.option(
+            "--file",
+            type=click.File("rb"),
+            metavar="FILE",
+            help="A jobs file or a request body, in YAML or JSON, in place of COMMAND.",
+        ),
+    ):
+        function = decorate(function)
+    # Everything from the program's name onwards belongs to the program.
+    settings = {"allow_interspersed_args": False}
+    return click.command(params=[*JOB_OPTIONS], context_settings=settings)(function)
 
 
-@click.command(context_settings=_JOB_CONTEXT)
-@_job_options
-def run(server: str | None, patience_seconds: float, as_json: bool, **fields: Any) -> None:
+@_job_command
+@_junit_option
+def run(
+    file: BinaryIO | None,
+    junit: Path | None,
+    server: str | None,
+    patience_seconds: float,
+    as_json: bool,
+    **values: Any,
+) -> None:
     """Run a command on the lab's workers and wait for the verdict.
 
-    It runs without a shell, in an empty folder. In its arguments {shard_index}, {shard_number} and
-    {shard_count} are replaced. Ctrl-C cancels it.
+    It runs without a shell, in a fresh folder that holds its inputs. In its arguments {files},
+    {shard_index}, {shard_number} and {shard_count} are replaced. Ctrl-C cancels it.
 
     \b
     Example:
       shardyard run --shards 4 -- sh -c 'echo shard $SHARDYARD_SHARD_INDEX'
+      shardyard run --shards 8 --input . --split 'tests/**/test_*.py' \\
+        --results out.xml --junit report.xml -- pytest --junitxml out.xml {files}
     """
-    job = _job(fields)
+    began_at = time.monotonic()
+    _interrupt_on_signals()
+    ending.clear_report(junit)
+    wanted = orders(given(values), file)
     client = options.connect(server, patience_seconds)
-    _on_interrupt(signal.default_int_handler)
     client.ping()
-    request_id = None
-    try:
-        with _first_interrupt_deferred():
-            request_id = client.submit(job)
-        command = shorten(printable(shlex.join(job.command)), 100)
-        click.echo(f"Request {request_id}: {plural(job.shards, 'shard')} of {command}", err=as_json)
-        _collect(client, [request_id], as_json)
-    except KeyboardInterrupt:
-        if request_id:
-            _cancel(client.server, request_id)
-        raise
+    with open_progress(to_stderr=as_json) as progress:
+        triggers = Triggers(client, wanted, progress)
+        collector = Collector(client, progress, len(wanted))
+        try:
+            triggers.start(collector.add)
+            results = collector.collect()
+        except KeyboardInterrupt:
+            _cancel(client.server, triggers.stop())
+            raise
+        if wanted[0].where:
+            progress.print(ending.summary(results, time.monotonic() - began_at))
+    ending.conclude(client, results, junit, as_json)
 
 
-@click.command(context_settings=_JOB_CONTEXT)
-@_job_options
-def trigger(server: str | None, patience_seconds: float, as_json: bool, **fields: Any) -> None:
-    """Submit a command as `run` does, and print the request's id.
+@_job_command
+def trigger(
+    file: BinaryIO | None, server: str | None, patience_seconds: float, as_json: bool, **values: Any
+) -> None:
+    """Submit as `run` does, and print each request's id.
 
     \b
     Example:
       id=$(shardyard trigger --shards 4 -- /opt/tests/run --shard {shard_index})
       shardyard collect $id
     """
-    job = _job(fields)
-    request_id = options.connect(server, patience_seconds).submit(job)
-    if as_json:
-        print_json({"requests": [{"id": request_id}]})
-    else:
-        click.echo(request_id)
+    _interrupt_on_signals()
+    wanted = orders(given(values), file)
+    client = options.connect(server, patience_seconds)
+    client.ping()
+    news: queue.SimpleQueue[Trigger] = queue.SimpleQueue()
+    with open_progress(to_stderr=True) as progress:
+        triggers = Triggers(client, wanted, progress)
+        try:
+            triggers.start(news.put)
+            done = sorted((news.get() for _ in wanted), key=lambda each: each.place)
+        except KeyboardInterrupt:
+            _print_ids(triggers.stop(), as_json)
+            raise
+    for each in done:
+        if each.error:
+            note(failed_trigger(each))
+    _print_ids([each.request_id for each in done if not each.error], as_json)
+    sys.exit(ending.trigger_status(done))
 
 
 @click.command()
 @click.argument("request_ids", nargs=-1, required=True, type=options.request_id, metavar="ID...")
+@_junit_option
 @options.server_option
 @options.patience_option
 @options.json_option
 def collect(
-    request_ids: Sequence[str], server: str | None, patience_seconds: float, as_json: bool
+    request_ids: Sequence[str],
+    junit: Path | None,
+    server: str | None,
+    patience_seconds: float,
+    as_json: bool,
 ) -> None:
     """Wait for requests and report their results. Ctrl-C leaves them running.
 
     \b
     Example:
-      shardyard collect 41 42
+      shardyard collect 41 42 --junit report.xml
     """
-    _on_interrupt(signal.default_int_handler)
-    _collect(options.connect(server, patience_seconds), request_ids, as_json)
+    ending.clear_report(junit)
+    _collect(options.connect(server, patience_seconds), request_ids, junit, as_json)
 
 
-def _job(fields: dict[str, Any]) -> Job:
-    fields |= {"env": dict(fields["env"]), "dimensions": _last_of_each_key(fields["dimensions"])}
-    try:
-        return Job(**fields)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from error
+@click.command()
+@click.argument("request_id", type=options.request_id, metavar="ID")
+@click.option("--wait", is_flag=True, help="Go on as `collect` does, and exit with the verdict.")
+@options.server_option
+@options.patience_option
+@options.json_option
+def retry(
+    request_id: str, wait: bool, server: str | None, patience_seconds: float, as_json: bool
+) -> None:
+    """Submit again the shards that did not pass, and print the new request's id.
+
+    Each keeps its number, its files and its inputs.
+
+    \b
+    Example:
+      shardyard retry 41 --wait
+    """
+    client = options.connect(server, patience_seconds)
+    new_id = client.retry(request_id)
+    note(f"Request {new_id} is the retry of request {request_id}: {client.link(new_id)}")
+    if wait:
+        _collect(client, [new_id], None, as_json)
+    _print_ids([new_id], as_json)
 
 
-def _last_of_each_key(dimensions: Sequence[str]) -> list[str]:
-    """Lets `-d os=mac` override an earlier `-d os=linux`. Other conditions add up."""
-    conditions = {}
-    for dimension in dimensions:
-        key = dimension.partition("=")[0].strip()
-        conditions[dimension if key.endswith(("!", "<", ">")) else key] = dimension
-    return list(conditions.values())
-
-
-def _collect(client: Client, request_ids: Sequence[str], as_json: bool) -> NoReturn:
+def _collect(
+    client: Client, request_ids: Sequence[str], junit: Path | None, as_json: bool
+) -> NoReturn:
+    _interrupt_on_signals()
+    request_ids = list(dict.fromkeys(request_ids))
     with open_progress(to_stderr=as_json) as progress:
-        results = Collector(client, progress, request_ids).collect()
-    verdict = worst(result.status.verdict for result in results)
+        collector = Collector(client, progress, len(request_ids))
+        for place, request_id in enumerate(request_ids):
+            collector.add(Trigger(place, request_id))
+        results = collector.collect()
+    ending.conclude(client, results, junit, as_json)
+
+
+def _print_ids(request_ids: Sequence[str], as_json: bool) -> None:
     if as_json:
-        print_json({"verdict": verdict, "requests": [result.as_json() for result in results]})
-    sys.exit(ExitStatus.of(verdict))
+        print_json({"requests": [{"id": request_id} for request_id in request_ids]})
+    elif request_ids:
+        click.echo("\n".join(request_ids))
 
 
-def _on_interrupt(handler: Callable[..., None]) -> None:
+def _interrupt_on_signals() -> None:
     """SIGTERM counts as Ctrl-C, since that is how a CI system cancels a job."""
-    signal.signal(signal.SIGINT, handler)
-    signal.signal(signal.SIGTERM, handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-@contextlib.contextmanager
-def _first_interrupt_deferred() -> Iterator[None]:
-    """Lets a submission finish, since only its reply says what there is to cancel."""
-    interrupts = 0
-
-    def defer(*_: object) -> None:
-        nonlocal interrupts
-        interrupts += 1
-        if interrupts > 1:
-            raise KeyboardInterrupt
-
-    _on_interrupt(defer)
-    try:
-        yield
-    finally:
-        _on_interrupt(signal.default_int_handler)
-    if interrupts:
-        raise KeyboardInterrupt
+def _cancel(server: str, request_ids: Sequence[str]) -> None:
+    client = options.connect(server, _CANCEL_PATIENCE_SECONDS)
+    for done, request_id in enumerate(request_ids):
+        try:
+            before = client.cancel(request_id)
+        except ShardyardError as error:
+            note(f"Request {request_id} was not canceled. {printable(str(error))}")
+            for left in request_ids[done:]:
+                note(f"To try again: {options.follow_up(f'cancel {left}')}")
+            return
+        outcome = "had already ended" if before.state.is_final else "was canceled"
+        note(f"Interrupted. Request {request_id} {outcome}.")
 
 
-def _cancel(server: str, request_id: str) -> None:
-    try:
-        before = options.connect(server, _CANCEL_PATIENCE_SECONDS).cancel(request_id)
-    except ShardyardError as error:
-        note(f"Request {request_id} was not canceled. {printable(str(error))}")
-        note(f"To try again: {options.follow_up(f'cancel {request_id}')}")
-    else:
-        ending = "had already ended" if before.state.is_final else "was canceled"
-        note(f"Interrupted. Request {request_id} {ending}.")
-
-
-COMMANDS = [run, trigger, collect]
+COMMANDS = [run, trigger, collect, retry]

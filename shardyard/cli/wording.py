@@ -3,18 +3,20 @@
 Whatever these functions return is printable.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import click
 
 from shardyard.cli.text import elapsed, plural, printable, shorten
-from shardyard.client import Attempt, Command, State, Verdict
+from shardyard.client import Attempt, BadTest, Command, State, Verdict
 from shardyard.client.messages import RequestSummary
 
 _COLOURS = {
     "passed": "green",
     "flaky": "yellow",
     "failed": "red",
+    "trigger failed": "red",
     "error": "red",
     "canceled": "yellow",
     "expired": "yellow",
@@ -89,7 +91,53 @@ def explanation(command: Command, attempt: Attempt | None) -> str:
         return ""
     failed_tests = attempt.failed_test_count
     counted = f"{plural(failed_tests, 'test')} failed." if failed_tests else ""
-    return _first_line(attempt.error or counted or attempt.summary)
+    # Our own worker, which gives an exit code, sums up in a sentence. Tradefed gives a link.
+    told = (counted or attempt.summary) if attempt.exit_code is None else attempt.summary
+    return _first_line(attempt.error or told or counted)
+
+
+def test_counts(request: RequestSummary) -> str:
+    """Such as `118 passed, 2 failed, 1 skipped`, or nothing if no test was reported."""
+    passed, failed = request.passed_test_count, request.failed_test_count
+    skipped = request.total_test_count - passed - failed
+    counts = {"passed": passed, "failed": failed, "skipped": skipped}
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count > 0)
+
+
+def bad_test(test: BadTest) -> str:
+    message = f": {_first_line(test.message)}" if test.message.strip() else ""
+    return f"{coloured(test.outcome.lower(), width=6)}  {printable(test.name)}{message}"
+
+
+def shards(numbers: Iterable[int]) -> str:
+    """Such as `shards 0-3, 7`."""
+    ordered = sorted(set(numbers))
+    runs = itertools.groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    listed = ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+    return f"shard{'s' if ordered[1:] else ''} {shorten(listed, 100)}"
+
+
+def placement(command: Command) -> str:
+    """Which device a sticky or pinned shard is tied to, and why."""
+    if not (placed := command.placement):
+        return ""
+    words = {"KEPT": "kept on", "PINNED": "pinned to", "AFRESH": "placed afresh on"}
+    if placed.moved_from:
+        return printable(f"moved from {placed.moved_from} to {placed.device_serial}")
+    return printable(f"{words.get(placed.reason, 'first placed on')} {placed.device_serial}")
+
+
+def placement_news(command: Command) -> str:
+    """What its owner must be told, since a shard's timings then compare with none before."""
+    if command.placement and command.placement.reason == "AFRESH":
+        return (
+            "The shards are paired with devices afresh: this sticky key was last used with other "
+            "requirements or another number of shards."
+        )
+    if command.placement and command.placement.moved_from:
+        return f"Shard {command.shard} {placement(command)}, as the first is unhealthy or gone."
+    return ""
 
 
 def _state_word(state: State) -> str:

@@ -10,11 +10,21 @@ from shardyard.client.errors import (
     UnavailableError,
 )
 from shardyard.client.job import Job
-from shardyard.client.messages import Attempt, Command, Request, State, Status, Verdict
+from shardyard.client.messages import (
+    Attempt,
+    BadTest,
+    Command,
+    Request,
+    State,
+    Status,
+    Verdict,
+    Wait,
+)
 
 __all__ = [
     "Attempt",
     "BadReplyError",
+    "BadTest",
     "Client",
     "Command",
     "FileError",
@@ -27,4 +37,5 @@ __all__ = [
     "Status",
     "UnavailableError",
     "Verdict",
+    "Wait",
 ]

@@ -4,24 +4,39 @@ A server restart is invisible to its callers: no request is submitted twice, and
 command or byte of a log is lost or repeated.
 """
 
+import itertools
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping
-from typing import Self, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Self, TypeVar
 
 from msgspec import Struct
 
 from shardyard.client.files.artifacts import Artifacts
 from shardyard.client.files.remote import Remote, artifacts_path
+from shardyard.client.files.transfer import OnProgress, unwatched
 from shardyard.client.job import Job, login_name
-from shardyard.client.messages import Attempt, Command, Request, State, Status
+from shardyard.client.messages import (
+    Attempt,
+    BadTests,
+    Command,
+    Request,
+    State,
+    Status,
+    Verdict,
+    Wait,
+)
 from shardyard.client.transport import Query, Transport, api_path
 
-DEFAULT_PATIENCE_SECONDS = 300.0
+if TYPE_CHECKING:
+    from shardyard.client.files.selection import Selection
 
-_WATCH_SECONDS = 30.0
+DEFAULT_PATIENCE_SECONDS = 300.0
+WATCH_SECONDS = 30.0
+
 _COMMANDS_PER_PAGE = 1000
+_BAD_TESTS_PER_PAGE = 500
 _LOG_CHUNK_BYTES = 1 << 20
 
 T = TypeVar("T")
@@ -42,6 +57,11 @@ class _CommandPage(Struct):
 
 class _AttemptPage(Struct):
     command_attempts: list[Attempt] = []
+
+
+class _WaitPage(Struct):
+    commands: list[Wait] = []
+    page_token: str | None = None
 
 
 class Client:
@@ -84,26 +104,64 @@ class Client:
         """Raises unless the server is ready."""
         self._transport.call("GET", "/healthz")
 
-    def submit(self, job: Job | Mapping[str, object], *, idempotency_key: str | None = None) -> str:
-        """Submits a job, or a raw request body, and returns the request's id."""
-        if not self._transport.has_answered:
-            # A submission whose reply is lost may have been stored. It deserves the full patience,
-            # which only a server that has answered once is given.
-            self.ping()
-        body = job.submission() if isinstance(job, Job) else dict(job)
-        if not self._transport.has_token:  # With one, the server knows whose request it is.
-            body.setdefault("user", login_name())
-        reply = self._transport.call(
-            "POST",
-            api_path("new_multi_command_request"),
-            body=body,
-            headers={"Idempotency-Key": idempotency_key or str(uuid.uuid4())},
-        )
-        return self._transport.parse(reply, _Submitted).id
+    def submit(
+        self,
+        job: Job | Mapping[str, object],
+        *,
+        idempotency_key: str | None = None,
+        on_progress: OnProgress = unwatched,
+    ) -> str:
+        """Submits a job with its files, or a raw request body, and returns the request's id."""
+        if not isinstance(job, Job):
+            body = dict(job)
+        elif job.has_files:
+            from shardyard.client.files.selection import select
 
-    def status(self, request_id: str, *, after: int = 0) -> Status:
-        """The request's progress now, skipping the first `after` commands to have finished."""
-        return self._get(Status, api_path("requests", request_id, "status"), {"after": after})
+            selection = select(job)
+            bundle = self.upload(selection, user=job.user, on_progress=on_progress)
+            body = job.submission(bundle, selection.split_files)
+        else:
+            body = job.submission()
+        if user := self._default_user():
+            body.setdefault("user", user)
+        return self._create(api_path("new_multi_command_request"), body, idempotency_key)
+
+    def upload(
+        self,
+        selection: "Selection",
+        *,
+        user: str | None = None,
+        on_progress: OnProgress = unwatched,
+    ) -> str:
+        """Sends what the server lacks of a job's files. Returns the hash that names them all."""
+        from shardyard.client.files.upload import upload
+
+        self._earn_patience()
+        remote = Remote(self._transport, api_path("inputs"), {"user": user or self._default_user()})
+        return upload(selection, remote, on_progress)
+
+    def retry(self, request_id: str, *, idempotency_key: str | None = None) -> str:
+        """Submits again the commands that did not pass, and returns the new request's id."""
+        return self._create(api_path("requests", request_id, "retry"), None, idempotency_key)
+
+    def link(self, request_id: str) -> str:
+        """The request's page on the dashboard."""
+        return f"{self.server}/requests/{request_id}"
+
+    def status(
+        self,
+        request_id: str,
+        *,
+        after: int = 0,
+        version: int | None = None,
+        wait_seconds: float = 0,
+    ) -> Status:
+        """The request's progress, skipping the first `after` commands to have finished.
+
+        With a `version`, the call is held for up to `wait_seconds` while that is still the latest.
+        """
+        query = {"after": after, "version": version, "wait_seconds": wait_seconds or None}
+        return self._get(Status, api_path("requests", request_id, "status"), query, wait_seconds)
 
     def watch(self, request_id: str) -> Iterator[Status]:
         """Yields the request's status as it changes, until it is final.
@@ -111,17 +169,17 @@ class Client:
         Each command appears in `finished_commands` once. The exception is a canceled request,
         which can be final before all its commands are.
         """
-        path = api_path("requests", request_id, "status")
         status = self.status(request_id)
         seen = 0
         while True:
             yield status
             seen += len(status.finished_commands)
-            if status.state.is_final and seen >= status.finished_count:
+            if status.is_last(seen):
                 return
             time.sleep(status.retry_after_seconds)
-            query = {"version": status.version, "after": seen, "wait_seconds": int(_WATCH_SECONDS)}
-            status = self._get(Status, path, query, held_seconds=_WATCH_SECONDS)
+            status = self.status(
+                request_id, after=seen, version=status.version, wait_seconds=WATCH_SECONDS
+            )
 
     def wait(self, request_id: str) -> Status:
         """Blocks until the request is final, and returns its last status."""
@@ -141,11 +199,14 @@ class Client:
         *,
         user: str | None = None,
         state: State | None = None,
+        tag: str | None = None,
+        verdict: Verdict | None = None,
         offset: int = 0,
         count: int = 20,
     ) -> list[Request]:
         """Requests, newest first."""
-        query = {"user": user, "state": state, "offset": offset, "count": count}
+        filters = {"user": user, "state": state, "tag": tag, "verdict": verdict}
+        query: Query = {**filters, "offset": offset, "count": count}
         return self._get(_RequestPage, api_path("requests"), query).requests
 
     def command(self, request_id: str, command_id: str) -> Command:
@@ -183,6 +244,60 @@ class Client:
         path = artifacts_path(attempt.request_id, attempt.command_id, attempt.attempt_id)
         bundle = attempt.artifacts.digest if attempt.artifacts else None
         return Artifacts(bundle, Remote(self._transport, path).get)
+
+    def why(self, request_id: str) -> Iterator[Wait]:
+        """Why each command that is waiting has not started, fetched a page at a time."""
+        path, page_token = api_path("requests", request_id, "why"), None
+        while True:
+            page = self._get(_WaitPage, path, {"page_token": page_token})
+            yield from page.commands
+            if not (page_token := page.page_token):
+                return
+
+    def bad_tests(
+        self, request_id: str, *, command_id: str | None = None, count: int = 1000
+    ) -> BadTests:
+        """The first `count` failed and flaky tests. There are more if it has a `page_token`."""
+        path, found = api_path("requests", request_id, "bad_tests"), BadTests()
+        while len(found.tests) < count:
+            size = min(count - len(found.tests), _BAD_TESTS_PER_PAGE)
+            query = {"command_id": command_id, "page_size": size, "page_token": found.page_token}
+            page = self._get(BadTests, path, query)
+            found.tests += page.tests
+            found.unlisted_count += page.unlisted_count
+            found.page_token = page.page_token
+            if not page.page_token:
+                break
+        return found
+
+    def write_junit(
+        self, request_ids: Iterable[str], file: IO[bytes], errors: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        """Writes one report of final requests. Each of `errors` is a name and a message to add."""
+        from shardyard.client import merging
+        from shardyard.junit import writer
+        from shardyard.junit.cases import Case, Suite
+
+        own = Suite({"name": "shardyard"})
+        reported = (merging.cases(self.request(each), self.artifacts) for each in request_ids)
+        added = (Case.error(name, message, own) for name, message in errors)
+        writer.write(itertools.chain(itertools.chain.from_iterable(reported), added), file)
+
+    def _create(self, path: str, body: object, idempotency_key: str | None) -> str:
+        self._earn_patience()
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
+        reply = self._transport.call("POST", path, body=body, headers=headers)
+        return self._transport.parse(reply, _Submitted).id
+
+    def _earn_patience(self) -> None:
+        # A call whose reply is lost may have been stored. It deserves the full patience, which
+        # only a server that has answered once is given.
+        if not self._transport.has_answered:
+            self.ping()
+
+    def _default_user(self) -> str | None:
+        """With a token, the server knows who is calling."""
+        return None if self._transport.has_token else login_name()
 
     def _get(
         self, message_type: type[T], path: str, query: Query | None = None, held_seconds: float = 0

@@ -1,6 +1,7 @@
 """A job as its owner describes it, and the submission that says the same to the server.
 
-Nothing that the server checks is checked here, so that the two cannot disagree.
+Ranges and limits are left to the server, so that the two cannot disagree. What is checked here is
+that the options make sense together, before any file is sent.
 """
 
 import getpass
@@ -8,11 +9,33 @@ import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
+
+from shardyard.client.files.manifest import Entry
 
 DEFAULT_CLUSTER = "default"
 DEFAULT_RUN_TARGET = "local"
 DEFAULT_DEADLINE_SECONDS = 6 * 3600
+
+_FILES = "{files}"
+# By field, the option that only our own worker acts on.
+_IGNORED_BY_TRADEFED = {
+    "env": "env",
+    "timeout_seconds": "timeout",
+    "setup": "setup",
+    "ok_exit": "ok-exit",
+    "inputs": "input",
+    "outputs": "output",
+    "results": "results",
+    "split": "split",
+    "split_exclude": "split-exclude",
+    "cpus": "cpus",
+    "gpus": "gpus",
+    "memory_bytes": "memory",
+    "disk_bytes": "disk",
+    "max_log_bytes": "max-log",
+    "image": "image",
+}
 
 
 @dataclass(frozen=True)
@@ -24,38 +47,91 @@ class Job:
     name: str | None = None
     tags: Sequence[str] = ()
     user: str | None = None
-    shards: int = 1
+    shards: int | None = None
+    """By default one, or one for each pinned device."""
     runs: int = 1
     retries: int = 0
     env: Mapping[str, str] = field(default_factory=dict)
+    setup: Sequence[str] = ()
+    ok_exit: Sequence[int] = ()
+
     priority: int = 0
     max_concurrent: int | None = None
     deadline_seconds: float = DEFAULT_DEADLINE_SECONDS
     timeout_seconds: float | None = None
+
     cluster: str = DEFAULT_CLUSTER
     run_target: str = DEFAULT_RUN_TARGET
     dimensions: Sequence[str] = ()
+    sticky: str | None = None
+    sticky_strict: bool = False
+    pin: Sequence[str] = ()
+
+    inputs: Sequence[str | os.PathLike[str]] = ()
+    outputs: Sequence[str] = ()
+    results: Sequence[str] = ()
+    split: Sequence[str] = ()
+    split_exclude: Sequence[str] = ()
+
+    cpus: int | None = None
+    gpus: int | None = None
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    max_log_bytes: int | None = None
+    image: str | None = None
+
     tradefed: bool = False
 
     def __post_init__(self) -> None:
         # A string is a sequence of strings too, and would be sent letter by letter.
-        for name in ("command", "tags", "dimensions"):
-            if isinstance(getattr(self, name), str):
+        for name in ("command", *(each.name for each in fields(self) if each.default == ())):
+            if isinstance(getattr(self, name), str | os.PathLike):
                 raise TypeError(f"{name} is a list of strings, not one string.")
-        if self.tradefed and (self.env or self.timeout_seconds):
-            ignored = "env" if self.env else "timeout"
-            raise ValueError(f"A Tradefed host would ignore the {ignored} option.")
+        for name, option in _IGNORED_BY_TRADEFED.items():
+            if self.tradefed and getattr(self, name):
+                raise ValueError(f"A Tradefed host would ignore the {option} option.")
+        self._check_files()
+        self._check_placement()
 
-    def submission(self) -> dict[str, object]:
-        """The body of a `new_multi_command_request` call."""
+    @property
+    def has_files(self) -> bool:
+        """Whether there is anything to send."""
+        return bool(self.inputs or self.split)
+
+    def shard_count(self, split_files: Sequence[Entry] = ()) -> int:
+        """Fewer than were asked for if there are too few files, since no shard may be empty."""
+        wanted = (len(self.pin) or 1) if self.shards is None else self.shards
+        return min(wanted, len(split_files)) if split_files else wanted
+
+    def submission(
+        self, bundle: str | None = None, split_files: Sequence[Entry] = ()
+    ) -> dict[str, object]:
+        """The body of a `new_multi_command_request` call. `bundle` is the hash of the inputs."""
+        if self.has_files and not bundle:
+            raise ValueError("The job's files have not been sent. Give it to Client.submit.")
+        shard_count = self.shard_count(split_files)
         command_info = _without_unset(
             command_line=shlex.join(self.command) if self.tradefed else None,
             argv=None if self.tradefed else list(self.command),
             cluster=self.cluster,
             run_target=self.run_target,
             run_count=self.runs,
-            shard_count=self.shards,
+            shard_count=shard_count,
             test_bench_attributes=list(self.dimensions),
+            shard_affinity_key=self.sticky,
+            shard_affinity_strict=self.sticky_strict or None,
+            pinned_serials=list(self.pin[:shard_count]),
+            inputs=bundle,
+            outputs=list(self.outputs),
+            result_patterns=list(self.results),
+            split_files=[{"path": file.path, "size_bytes": file.size} for file in split_files],
+            ok_exit_codes=list(self.ok_exit),
+            cpus=self.cpus,
+            gpus=self.gpus,
+            memory_bytes=self.memory_bytes,
+            disk_bytes=self.disk_bytes,
+            max_log_bytes=self.max_log_bytes,
+            image=self.image,
         )
         # Times round up, since to the server 0 means that none was given.
         timeout_millis = math.ceil(self.timeout_seconds * 1000) if self.timeout_seconds else None
@@ -69,14 +145,41 @@ class Job:
             max_concurrent_tasks=self.max_concurrent,
             test_environment=_without_unset(
                 env_vars=[{"key": key, "value": value} for key, value in self.env.items()],
+                setup_scripts=list(self.setup),
                 invocation_timeout_millis=timeout_millis,
             ),
             command_infos=[command_info],
         )
 
+    def _check_files(self) -> None:
+        if self.split and _FILES not in self.command[1:]:
+            raise ValueError(
+                f"The split option needs {_FILES} as a whole argument of the command, or each "
+                f"""shard would run everything. For a shell: sh -c 'pytest "$@"' sh {_FILES}"""
+            )
+        if not self.split and _FILES in self.command:
+            raise ValueError(f"The command has {_FILES}, but no split option says which files.")
+        if not self.split and self.split_exclude:
+            raise ValueError("The split-exclude option needs the split option.")
+        for pattern in (*self.outputs, *self.results, *self.split, *self.split_exclude):
+            if not pattern or pattern.startswith("/") or ".." in pattern.split("/"):
+                raise ValueError(
+                    f"The pattern {pattern!r} must be a path inside the task's folder, "
+                    "such as 'out/*.xml'."
+                )
 
-def _without_unset(**fields: object) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if value not in (None, [], {})}
+    def _check_placement(self) -> None:
+        if self.sticky_strict and not self.sticky:
+            raise ValueError("The sticky-strict option needs the sticky option, with its key.")
+        if self.pin and len(self.pin) != self.shard_count():
+            raise ValueError(
+                f"The pin option has {len(self.pin)} serial(s) for {self.shards} shard(s). "
+                "Give one for each."
+            )
+
+
+def _without_unset(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value not in (None, [], {})}
 
 
 def login_name() -> str:

@@ -92,6 +92,15 @@ class Attempt(Work, kw_only=True):
         return self.failed_test_count > 0 or self.failed_test_run_count > 0
 
 
+class Placement(Struct):
+    """The device of a sticky or pinned shard."""
+
+    device_serial: str
+    reason: str
+    """`FIRST`, `KEPT`, `MOVED`, `PINNED`, or `AFRESH` if its key's old pairings do not apply."""
+    moved_from: str | None = None
+
+
 class Command(Work, kw_only=True):
     """One shard of a request."""
 
@@ -107,11 +116,26 @@ class Command(Work, kw_only=True):
     verdict: Verdict | None = None
     cancel_reason: str = ""
     cancel_message: str = ""
+    shard_position: int | None = None
+    placement: Placement | None = None
 
     @property
     def shard(self) -> int:
         """Its place in the request, from 0: the shard index, if there is one command info."""
-        return int(self.id) - 1
+        return int(self.id) - 1 if self.shard_position is None else self.shard_position
+
+
+class CommandInfo(Struct, kw_only=True):
+    """What was submitted for a run of commands, as far as it takes to read their results."""
+
+    name: str = ""
+    shard_count: int = 1
+    shard_indexes: list[int] = []
+    result_patterns: list[str] = []
+
+    @property
+    def command_count(self) -> int:
+        return len(self.shard_indexes) or self.shard_count
 
 
 class StateCount(Struct):
@@ -126,6 +150,7 @@ class RequestSummary(Work, kw_only=True):
     name: str = ""
     user: str = ""
     verdict: Verdict | None = None
+    verdict_reason: str = ""
     cancel_reason: str = ""
     cancel_message: str = ""
     command_count: int = 0
@@ -144,6 +169,8 @@ class Request(RequestSummary, kw_only=True):
     command_line: str = ""
     cluster: str = ""
     run_target: str = ""
+    retry_of: str | None = None
+    command_infos: list[CommandInfo] = []
     commands: list[Command] = []
     command_attempts: list[Attempt] = []
 
@@ -155,6 +182,62 @@ class Status(RequestSummary, kw_only=True):
     finished_count: int = 0
     finished_commands: list[Command] = []
     retry_after_seconds: float = 0
+
+    def is_last(self, seen_count: int) -> bool:
+        """Whether there is no more to learn, for one who has seen this many finished commands."""
+        return self.state.is_final and seen_count >= self.finished_count
+
+
+class BadTest(Struct, kw_only=True):
+    """A test that failed, or that is flaky, with the attempt in which it last failed."""
+
+    name: str
+    outcome: Verdict
+    message: str = ""
+    details: str = ""
+    command_id: str
+    run_index: int = 0
+    attempt_id: str
+
+
+class BadTests(Struct):
+    tests: list[BadTest] = []
+    unlisted_count: int = 0
+    """How many more the workers found than the server keeps."""
+    page_token: str | None = None
+
+
+class RuledOut(Struct):
+    requirement: str
+    device_count: int
+    nearest: str | None = None
+
+
+class FittingDevices(Struct):
+    reason: str
+    device_count: int
+
+
+class Holder(Struct):
+    user: str
+    device_count: int
+
+
+class Wait(Struct, kw_only=True):
+    """Why a command has not started."""
+
+    command_id: str
+    name: str = ""
+    shard_index: int | None = None
+    reason: str
+    message: str
+    can_never_fit: bool = False
+    device_count: int | None = None
+    ruled_out: list[RuledOut] = []
+    fitting_devices: list[FittingDevices] = []
+    holders: list[Holder] = []
+    queue_position: int | None = None
+    last_error: str | None = None
 
 
 def _in_utc(time: datetime | None) -> datetime | None:

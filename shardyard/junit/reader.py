@@ -129,7 +129,7 @@ class _Reader:
             raise UnreadableError("it has a DOCTYPE with definitions, which no report needs")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        tag = tag.rpartition(":")[2]
+        tag = _local(tag)
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             raise UnreadableError(f"its elements are nested over {_MAX_DEPTH} deep")
@@ -157,7 +157,7 @@ class _Reader:
         around = self._open[-1]
         if not self._subtree:
             self._close(self._open.pop())
-        elif (element := self._subtree.end(tag.rpartition(":")[2])) is not None:
+        elif (element := self._subtree.end(_local(tag))) is not None:
             if element.tag == "testcase":
                 self._add(Case(element, around.suite))
             elif element.tag in FAILURES:
@@ -179,6 +179,12 @@ class _Reader:
     def _add(self, case: Case) -> None:
         self._bad_count += case.outcome in (Outcome.FAILED, Outcome.FLAKY)
         self._cases.append(case)
+
+
+def _local(tag: str) -> str:
+    """Without its namespace's prefix."""
+    name = tag.rpartition(":")[2]
+    return name if name[:1].isalpha() else "unknown"
 
 
 def _bounded(attributes: dict[str, str]) -> dict[str, str]:

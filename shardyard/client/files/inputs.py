@@ -7,11 +7,12 @@ in silence: what cannot be sent is refused.
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from shardyard.client.errors import FileError
+from shardyard.client.files.globs import Globs
 from shardyard.client.files.ignores import Ignores
 from shardyard.client.files.manifest import MAX_ENTRIES, Entry, is_text, link_stays_inside
 
@@ -23,7 +24,7 @@ class Found(NamedTuple):
 
 def find(paths: Iterable[str | os.PathLike[str]], base: Path) -> dict[str, Found]:
     """By path from `base`, in order. `base` must be absolute."""
-    named = [_relative(os.fspath(path), base) for path in paths]
+    named = [relative(os.fspath(path), base) for path in paths]
     found: dict[str, Found] = {}
     followed = {str(step) for path in named for step in (Path(path), *Path(path).parents)}
     for path in named:
@@ -37,7 +38,15 @@ def find(paths: Iterable[str | os.PathLike[str]], base: Path) -> dict[str, Found
     return {path: found[path] for path in sorted(found)}
 
 
-def _relative(given: str, base: Path) -> str:
+def paths_below(top: str, base: Path, globs: Globs) -> Iterator[str]:
+    """What `top` stands for as an input, less the folders in which nothing can match."""
+    if not (base / top).is_dir():
+        yield top
+        return
+    yield from (path for path, _ in _walk(top, base, globs.may_match_below))
+
+
+def relative(given: str, base: Path) -> str:
     if not given or "\0" in given:
         raise FileError(f"The input {given!r} is no path. To send the whole folder, give a dot.")
     whole = base / given
@@ -58,9 +67,15 @@ def _named(path: str, base: Path, followed: set[str]) -> Iterator[Found]:
         yield _file(path, status)
         return
     has_files = False
-    for each in _walk("" if path == "." else f"{path}/", base, followed):
-        has_files = has_files or each.entry.kind != "folder"
-        yield each
+    for inner, status in _walk(path, base, lambda _: True):
+        if stat.S_ISDIR(status.st_mode):
+            yield Found(Entry(inner, "folder"), status)
+            continue
+        has_files = True
+        if not stat.S_ISLNK(status.st_mode):
+            yield _file(inner, status)
+        elif inner not in followed:  # A link on a named path is sent as what it leads to.
+            yield Found(_link(inner, base), status)
     if not has_files:
         raise FileError(
             f"The input {path!r} has no files, or only those that .gitignore names. "
@@ -68,9 +83,11 @@ def _named(path: str, base: Path, followed: set[str]) -> Iterator[Found]:
         )
 
 
-def _walk(top: str, base: Path, followed: set[str]) -> Iterator[Found]:
-    """Links in `followed` are passed over: they are on a named path, and so sent as content."""
-    pending = [(top, Ignores.above(base / top, base))]
+def _walk(
+    top: str, base: Path, should_enter: Callable[[str], bool]
+) -> Iterator[tuple[str, os.stat_result]]:
+    """All that is not ignored, each with its own status. Of folders, only the empty ones."""
+    pending = [("" if top == "." else f"{top}/", Ignores.above(base / top, base))]
     while pending:
         prefix, ignores = pending.pop()
         with os.scandir(base / prefix) as scan:
@@ -78,17 +95,15 @@ def _walk(top: str, base: Path, followed: set[str]) -> Iterator[Found]:
         if ".gitignore" in children:
             ignores = ignores.with_file(base / prefix / ".gitignore")
         if not children and prefix:
-            yield Found(Entry(prefix.rstrip("/"), "folder"), (base / prefix).stat())
+            yield prefix.rstrip("/"), (base / prefix).stat()
         for name, child in children.items():
             is_folder = child.is_dir(follow_symlinks=False)
             if name == ".git" or ignores.covers(name, is_folder):
                 continue
-            if is_folder:
+            if not is_folder:
+                yield prefix + name, child.stat(follow_symlinks=False)
+            elif should_enter(prefix + name):
                 pending.append((f"{prefix}{name}/", ignores.inside(name)))
-            elif not child.is_symlink():
-                yield _file(prefix + name, child.stat())
-            elif prefix + name not in followed:
-                yield Found(_link(prefix + name, base), child.stat(follow_symlinks=False))
 
 
 def _file(path: str, status: os.stat_result) -> Found:

@@ -1,33 +1,22 @@
-"""Sends a user's inputs: finds the files, hashes those that have changed, sends what is missing."""
+"""Sends a user's inputs: hashes the files that have changed, and sends what is missing."""
 
-import os
-from collections.abc import Iterable
-from pathlib import Path
 from typing import BinaryIO
 
-from shardyard.client.errors import FileError
 from shardyard.client.files import inputs, transfer
 from shardyard.client.files.digests import KnownDigests
 from shardyard.client.files.manifest import Manifest, Pack, group
+from shardyard.client.files.selection import Selection, reading
 
 
-def upload(
-    paths: Iterable[str | os.PathLike[str]],
-    to: transfer.Destination,
-    on_progress: transfer.OnProgress,
-) -> str:
-    """Returns the hash of the bundle. Paths are from the current folder."""
-    base = Path.cwd()
+def upload(selection: Selection, to: transfer.Destination, on_progress: transfer.OnProgress) -> str:
+    """Returns the hash of the bundle."""
 
     def open_file(path: str) -> BinaryIO:
-        return (base / path).open("rb")
+        return (selection.base / path).open("rb")
 
-    try:
-        manifest = _describe(inputs.find(paths, base), open_file, on_progress)
+    with reading(selection.base):
+        manifest = _describe(selection.found, open_file, on_progress)
         return transfer.send(manifest, open_file, to, on_progress)
-    except OSError as error:
-        path = os.path.relpath(error.filename or base, base)
-        raise FileError(f"Cannot read the input {path!r}: {error.strerror}.") from error
 
 
 def _describe(

@@ -1,0 +1,101 @@
+"""Reads a file of YAML or JSON into lists, mappings and text.
+
+Every value stays as it was typed. YAML would otherwise make 1.1 of the version `1.10`, 8 of `010`
+and false of the country `NO`. A key that is given twice is refused, since the first would be lost.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import yaml
+
+MAX_BYTES = 32 << 20
+_MAX_YAML_CHARACTERS = 1 << 20
+_MAX_EXPANDED_CHARACTERS = 8 << 20
+_NODE_WEIGHT = 10
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+class MistakeError(Exception):
+    """Something in the file is wrong. The text says what and where, but not in which file."""
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012
+
+
+def read(file: BinaryIO) -> object:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise MistakeError(f"It is over {MAX_BYTES >> 20} MiB.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise MistakeError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
+    try:
+        # JSON is not quite YAML: it may be indented with tabs, and escapes emoji differently.
+        try:
+            value = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_mapping)
+        except json.JSONDecodeError as error:
+            value = _from_yaml(text, error)
+        json.dumps(value, ensure_ascii=False).encode()
+    except RecursionError:
+        raise MistakeError("It is nested too deeply.") from None
+    except (TypeError, ValueError):
+        raise MistakeError("It has a tag or an escape that does not stand for text.") from None
+    return value
+
+
+def _from_yaml(text: str, json_error: json.JSONDecodeError) -> object:
+    as_json = f"Line {json_error.lineno}, column {json_error.colno}: {json_error.msg}."
+    looks_like_json = text.lstrip().startswith("{")
+    if len(text) > _MAX_YAML_CHARACTERS:
+        raise MistakeError(as_json if looks_like_json else "YAML may have 1 MiB at most. Use JSON.")
+    try:
+        loader = _Loader(text)
+        if (root := loader.get_single_node()) is None:
+            return None
+        _check(root)
+        return loader.construct_document(root)
+    except yaml.YAMLError as error:
+        raise MistakeError(as_json if looks_like_json else _complaint(error)) from None
+
+
+def _check(root: yaml.Node) -> None:
+    """Walks it as if its aliases were written out, which a few lines can make endless."""
+    pending, room = [root], _MAX_EXPANDED_CHARACTERS
+    while pending:
+        node = pending.pop()
+        room -= len(node.value) * (1 if isinstance(node, yaml.ScalarNode) else _NODE_WEIGHT)
+        if room < 0:
+            raise MistakeError("Its aliases expand to too much.")
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            keys = (key for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+            where = f"the mapping at line {node.start_mark.line + 1}"
+            _refuse_repeats((key.value for key in keys if key.tag != _MERGE), where)
+            pending += (each for pair in node.value for each in pair)
+
+
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        _refuse_repeats((key for key, _ in pairs), "one object")
+    return mapping
+
+
+def _refuse_repeats(keys: Iterable[str], where: str) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise MistakeError(f"The key {key!r} is given twice in {where}.")
+
+
+def _complaint(error: yaml.YAMLError) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
+        return f"{str(error).splitlines()[0].capitalize()}."
+    problem = ", ".join(filter(None, [error.context, error.problem]))
+    hint = "Indent with spaces." if "'\\t'" in problem else "A value with : { or * may need quotes."
+    return f"Line {mark.line + 1}, column {mark.column + 1}: {problem}. {hint}"

@@ -1,0 +1,131 @@
+"""Turns a jobs file into jobs. Its keys are the options of `run`, and are read by the same code.
+
+A job's own value beats the command line's, which beats that of `defaults`.
+"""
+
+import contextlib
+import difflib
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import click
+
+from shardyard.cli.jobs.document import MistakeError
+from shardyard.cli.jobs.options import JOB_OPTIONS, Values, job_of, overlaid
+from shardyard.client import Job
+
+MAX_JOBS = 1000
+
+_OPTIONS = {option.opts[-1][2:].replace("-", "_"): option for option in JOB_OPTIONS}
+_OPTIONS |= {f"{key}s": _OPTIONS[key] for key in ("dimension", "tag", "input", "output")}
+del _OPTIONS["dimension"]
+_NOTHING = (None, "", "~", "null")
+_SHELL_WORDS = frozenset({"&&", "||", "|", ";", "&", ">", ">>", "<"})
+
+
+def jobs_in(document: object, shared: Values) -> dict[str, Job]:
+    """By the words that point to each in a message."""
+    if not isinstance(document, dict):
+        raise MistakeError("It must be a mapping with a list `jobs`, or a request body.")
+    for key in document:
+        # Keys that begin with x- are a place for YAML anchors, as in Compose files.
+        if key not in ("defaults", "jobs") and not str(key).startswith("x-"):
+            raise _unknown(key, ["defaults", "jobs", "command_infos"])
+    entries = document.get("jobs")
+    if not isinstance(entries, list) or not entries:
+        raise MistakeError("`jobs` must be a list of at least one job.")
+    if len(entries) > MAX_JOBS:
+        raise MistakeError(f"It has {len(entries):,} jobs; the most is {MAX_JOBS:,}.")
+
+    defaults = document.get("defaults")
+    with _at("defaults"):
+        common = overlaid({} if defaults in _NOTHING else _values(defaults), shared)
+    jobs = {}
+    for number, entry in enumerate(entries, 1):
+        name = entry.get("name") if isinstance(entry, dict) else None
+        where = f"job {number} ({name})" if name and isinstance(name, str) else f"job {number}"
+        with _at(where):
+            values = overlaid(common, _values(entry))
+            if not values.get("command"):
+                raise MistakeError("It has no `command`.")
+            jobs[where] = job_of(values)
+    return jobs
+
+
+@contextlib.contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (MistakeError, ValueError, click.BadParameter) as error:
+        raise MistakeError(f"{where}: {error}") from None
+
+
+def _values(entry: object) -> Values:
+    if not isinstance(entry, dict):
+        raise MistakeError("It must be a mapping, such as `command: make test`.")
+    values: Values = {}
+    for key, value in entry.items():
+        if key != "command" and key not in _OPTIONS:
+            raise _unknown(key, ["command", *_OPTIONS])
+        if value in _NOTHING:
+            continue
+        with _at(key):
+            if key == "command":
+                values[key] = _command(value)
+            elif (field := str(_OPTIONS[key].name)) in values:
+                raise MistakeError("It is given twice, once with an s and once without.")
+            else:
+                values[field] = _converted(_OPTIONS[key], value)
+    return values
+
+
+def _converted(option: click.Option, value: object) -> object:
+    if not option.multiple:
+        return option.type.convert(_text(value), None, None)
+    if isinstance(value, dict) and option.name in ("env", "dimensions"):
+        texts: Iterable[str] = _pairs(value, allow_operators=option.name == "dimensions")
+    else:
+        texts = map(_text, value if isinstance(value, list) else [value])
+    return tuple(option.type.convert(text, None, None) for text in texts)
+
+
+def _pairs(mapping: Mapping[Any, object], *, allow_operators: bool) -> Iterator[str]:
+    for key, value in mapping.items():
+        with _at(key):
+            text = _text(value)
+        has_operator = allow_operators and text.startswith(("=", "!=", "<", ">"))
+        yield f"{key}{text}" if has_operator else f"{key}={text}"
+
+
+def _command(value: object) -> list[str]:
+    if isinstance(value, list):
+        return [_text(word) for word in value]
+    line = _text(value).replace("\\\n", "").strip()
+    words = shlex.split(line)
+    # Passed on as mere arguments, these would leave part of the command unrun, and it could pass.
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    is_bare = (f" {word} " in f" {line} " for word in _SHELL_WORDS.intersection(words))
+    if list(lexer) != words or any(is_bare):
+        raise MistakeError(
+            "It runs without a shell, so it cannot have several lines, or a bare ; & | < or >. "
+            "For a shell, write [sh, -ec, '...']."
+        )
+    return words
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict) and list(value.values()) == [""]:
+        return f"{{{next(iter(value))}}}"  # To YAML, a bare {files} is a mapping.
+    if not isinstance(value, str):
+        kind = "null" if value is None else "a list" if isinstance(value, list) else "a mapping"
+        raise MistakeError(f"It must be a single value, not {kind}.")
+    return value
+
+
+def _unknown(key: object, known: list[str]) -> MistakeError:
+    (nearest,) = difflib.get_close_matches(str(key)[:100].lower(), known, n=1, cutoff=0)
+    return MistakeError(f"There is no key {key!r}. The nearest is {nearest!r}.")

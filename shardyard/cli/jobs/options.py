@@ -1,0 +1,119 @@
+"""The options that describe a job. Each is named after the field of `Job` that it sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+from click import Option
+
+from shardyard.cli import options
+from shardyard.client import Job
+from shardyard.client.job import DEFAULT_CLUSTER, DEFAULT_DEADLINE_SECONDS, DEFAULT_RUN_TARGET
+
+_COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
+_NUMBER: dict[str, Any] = {"type": click.IntRange(min=0), "metavar": "N"}
+_GLOBS: dict[str, Any] = {"multiple": True, "metavar": "GLOB"}
+_SIZE: dict[str, Any] = {"type": options.size, "metavar": "SIZE"}
+
+JOB_OPTIONS = [
+    Option(["--name"], help="A name to know the request by. Durations are kept under it."),
+    Option(["--tag", "tags"], multiple=True, help="A label for the request. Repeatable."),
+    Option(["--user"], metavar="NAME", help="Whose request it is. Only an admin may say."),
+    Option(["--shards"], **_COUNT, help="Split it into N shards.  [default: 1]"),
+    Option(["--runs"], **_COUNT, help="Run each shard N times.  [default: 1]"),
+    Option(["--retries"], **_NUMBER, help="Run a shard again, up to N times, if it fails."),
+    Option(
+        ["--env"],
+        type=options.pair,
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A variable for the task's environment. Repeatable.",
+    ),
+    Option(
+        ["--setup"],
+        multiple=True,
+        metavar="CMD",
+        help="A shell command to run first, in the task's folder. Repeatable.",
+    ),
+    Option(
+        ["--ok-exit"],
+        type=click.IntRange(0, 255),
+        multiple=True,
+        metavar="N",
+        help="An exit status that passes, besides 0. Repeatable.",
+    ),
+    Option(["--priority"], type=int, metavar="N", help="From 0 to 1000; higher goes first."),
+    Option(["--max-concurrent"], **_COUNT, help="Run N shards at most at once."),
+    Option(
+        ["--deadline", "deadline_seconds"],
+        type=options.duration,
+        help="Give up on a shard that has waited this long for a device.  "
+        f"[default: {DEFAULT_DEADLINE_SECONDS // 3600}h]",
+    ),
+    Option(
+        ["--timeout", "timeout_seconds"],
+        type=options.duration,
+        help="Stop and fail a shard that has run this long.",
+    ),
+    Option(["--cluster"], help=f"The cluster to run in.  [default: {DEFAULT_CLUSTER}]"),
+    Option(["--run-target"], help=f"The kind of device.  [default: {DEFAULT_RUN_TARGET}]"),
+    Option(
+        ["-d", "--dimension", "dimensions"],
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="What the device must have. Also with != < <= > >=. Repeatable.",
+    ),
+    Option(["--sticky"], metavar="KEY", help="Keep each shard on the device it had under KEY."),
+    Option(["--sticky-strict"], is_flag=True, help="Wait for that device even if it is unhealthy."),
+    Option(["--pin"], multiple=True, metavar="SERIAL,...", help="The device for each shard."),
+    Option(
+        ["--input", "inputs"],
+        multiple=True,
+        metavar="PATH",
+        help="A file or folder to send to the task's folder. Repeatable.",
+    ),
+    Option(["--output", "outputs"], **_GLOBS, help="Files to keep as artifacts. Repeatable."),
+    Option(["--results"], **_GLOBS, help="The JUnit reports that it writes. Repeatable."),
+    Option(["--split"], **_GLOBS, help="Files to divide among the shards, as {files}. Repeatable."),
+    Option(["--split-exclude"], **_GLOBS, help="Files to leave out of the split. Repeatable."),
+    Option(["--cpus"], **_COUNT, help="The CPUs that each shard needs."),
+    Option(["--gpus"], **_NUMBER, help="The GPUs that each shard needs."),
+    Option(["--memory", "memory_bytes"], **_SIZE, help="The memory that each shard may use."),
+    Option(["--disk", "disk_bytes"], **_SIZE, help="The disk space that each shard may use."),
+    Option(["--max-log", "max_log_bytes"], **_SIZE, help="Cut the middle out of a longer log."),
+    Option(["--image"], help="A container image to run in."),
+    Option(["--tradefed"], is_flag=True, help="COMMAND is a command line for a Tradefed host."),
+]
+
+Values = dict[str, Any]
+"""By field, what some options were given. Those that were not given are absent."""
+
+_ADDED_UP = ("env", "dimensions", "tags")
+
+
+def given(values: Mapping[str, Any]) -> Values:
+    return {name: v for name, v in values.items() if v is not None and v is not False and v != ()}
+
+
+def overlaid(under: Values, over: Values) -> Values:
+    return under | over | {n: (*under.get(n, ()), *over.get(n, ())) for n in _ADDED_UP}
+
+
+def job_of(values: Values) -> Job:
+    """Raises `ValueError` if the options do not go together."""
+    tidied: Values = {
+        "tags": list(dict.fromkeys(values.get("tags", ()))),
+        "env": dict(values.get("env", ())),
+        "dimensions": _last_of_each_key(values.get("dimensions", ())),
+        "pin": [serial.strip() for each in values.get("pin", ()) for serial in each.split(",")],
+    }
+    return Job(**values | tidied)
+
+
+def _last_of_each_key(dimensions: Sequence[str]) -> list[str]:
+    """Lets `-d os=mac` override an earlier `-d os=linux`. Other conditions add up."""
+    conditions = {}
+    for dimension in dimensions:
+        key = dimension.partition("=")[0].strip()
+        conditions[dimension if key.endswith(("!", "<", ">")) else key] = dimension
+    return list(conditions.values())

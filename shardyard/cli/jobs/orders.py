@@ -1,0 +1,99 @@
+"""What is to be submitted, with its files found. Nothing here calls the server."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from shardyard.cli.jobs.options import JOB_OPTIONS, Values, job_of
+from shardyard.cli.text import note, plural, printable, shorten
+from shardyard.client import FileError, Job
+
+if TYPE_CHECKING:
+    from shardyard.client.files.selection import Selection
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job | Mapping[str, object]
+    selection: "Selection | None" = None
+    where: str = ""
+    """Which job of a jobs file it is, if it is of one."""
+
+    @property
+    def is_sticky(self) -> bool:
+        """A raw body may be."""
+        return not isinstance(self.job, Job) or bool(self.job.sticky)
+
+    @property
+    def summary(self) -> str:
+        if not isinstance(self.job, Job):
+            return "submitted as it was written"
+        count = self.job.shard_count(self.selection.split_files if self.selection else ())
+        return (
+            f"{plural(count, 'shard')} of {shorten(printable(shlex.join(self.job.command)), 100)}"
+        )
+
+    def label(self, bundle: str | None) -> str:
+        """Such as `unit/arch=arm_os=linux/3fa9c01e`, for a job of a jobs file."""
+        if not self.where or not isinstance(self.job, Job):
+            return ""
+        by_key = sorted(self.job.dimensions, key=lambda each: each.partition("=")[0])
+        parts = self.job.name, "_".join(by_key), (bundle or "")[:8]
+        return printable("/".join(filter(None, parts)) or self.where)
+
+
+def orders(values: Values, file: BinaryIO | None) -> list[Order]:
+    if file and "command" in values:
+        raise click.UsageError("Give a command or --file, not both.")
+    if file:
+        return _of_file(file, values)
+    if "command" not in values:
+        raise click.UsageError("Give a command after --, or a jobs file with --file.")
+    try:
+        job = job_of(values)
+    except ValueError as error:
+        raise click.UsageError(printable(str(error))) from error
+    return [_order(job, "", {})]
+
+
+def _of_file(file: BinaryIO, shared: Values) -> list[Order]:
+    from shardyard.cli.jobs import document  # This loads YAML.
+    from shardyard.cli.jobs.file import jobs_in
+
+    try:
+        content = document.read(file)
+        if isinstance(content, dict) and "command_infos" in content:
+            for option in JOB_OPTIONS:
+                if option.name in shared:
+                    raise document.MistakeError(f"A request body cannot take {option.opts[-1]}.")
+            return [Order(content)]
+        selections: dict[object, Selection] = {}
+        return [_order(job, where, selections) for where, job in jobs_in(content, shared).items()]
+    except (document.MistakeError, FileError) as error:
+        raise FileError(f"{file.name}: {error}") from None
+
+
+def _order(job: Job, where: str, selections: "dict[object, Selection]") -> Order:
+    """Jobs that name the same files share one of `selections`."""
+    if not job.has_files:
+        return Order(job, None, where)
+    from shardyard.client.files.selection import select
+
+    prefix = f"{where}: " if where else ""
+    key = job.inputs, job.split, job.split_exclude, job.results
+    if key not in selections:
+        try:
+            selections[key] = select(job)
+        except FileError as error:
+            raise FileError(f"{prefix}{error}") from None
+        if old := selections[key].old_reports:
+            more = f" and {len(old) - 1:,} more" if old[1:] else ""
+            note(printable(f"{prefix}Not sending {old[0]}{more}, which --results would match."))
+    files = selections[key].split_files
+    if job.shard_count(files) < job.shard_count():
+        counts = f"{plural(len(files), 'shard')}, not {job.shard_count():,}"
+        note(printable(f"{prefix}Using {counts}: there are no more files to split."))
+    return Order(job, selections[key], where)

@@ -1,0 +1,66 @@
+"""Follows any number of requests with a few threads.
+
+While there is a thread for each, each holds a long poll. With more requests the polls are short and
+take turns, so that news of the last does not wait for the first to end.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from shardyard.client import Client, Status
+from shardyard.client.api import WATCH_SECONDS
+
+_MAX_THREADS = 8
+_LEAST_TURN_SECONDS = 0.2
+
+
+class _Watch(NamedTuple):
+    request_id: str
+    seen_count: int = 0
+    version: int | None = None
+
+
+class Watcher:
+    """`on_news` is called from other threads. The statuses of one request come in order."""
+
+    def __init__(
+        self, client: Client, on_news: Callable[[Status | Exception], None], open_count: int
+    ) -> None:
+        self.open_count = open_count
+        """How many requests have not ended, with those that are still to be added."""
+        self._client = client
+        self._on_news = on_news
+        self._watches: queue.SimpleQueue[_Watch] = queue.SimpleQueue()
+        self._thread_count = 0
+
+    def add(self, request_id: str) -> None:
+        self._watches.put(_Watch(request_id))
+        if self._thread_count < _MAX_THREADS:
+            self._thread_count += 1
+            threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        try:
+            while True:
+                self._poll(self._watches.get())
+        except Exception as error:
+            self._on_news(error)
+
+    def _poll(self, watch: _Watch) -> None:
+        wait_seconds = WATCH_SECONDS
+        if (open_count := self.open_count) > _MAX_THREADS:
+            wait_seconds = max(round(_MAX_THREADS / open_count, 2), _LEAST_TURN_SECONDS)
+        status = self._client.status(
+            watch.request_id,
+            after=watch.seen_count,
+            version=watch.version,
+            wait_seconds=0 if watch.version is None else wait_seconds,
+        )
+        self._on_news(status)
+        seen_count = watch.seen_count + len(status.finished_commands)
+        if not status.is_last(seen_count):
+            time.sleep(status.retry_after_seconds)
+            self._watches.put(_Watch(watch.request_id, seen_count, status.version))

@@ -1,0 +1,84 @@
+"""Which files a job sends, and which of them it divides among its shards.
+
+The files of a split are always sent. A report that an earlier run left inside an input folder never
+is, since it would be read as the task's own and could pass for a run that wrote none.
+"""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from shardyard.client.errors import FileError
+from shardyard.client.files import inputs
+from shardyard.client.files.globs import Globs, ReportGlobs
+from shardyard.client.files.manifest import Entry
+from shardyard.client.job import Job
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Selection(NamedTuple):
+    base: Path
+    found: dict[str, inputs.Found]
+    split_files: list[Entry]
+    old_reports: list[str]
+    """Those that were left out."""
+
+
+def select(job: Job) -> Selection:
+    """Paths are from the current folder. No file's content is read."""
+    base = Path.cwd()
+    with reading(base):
+        found = inputs.find(job.inputs, base)
+        split = _split_paths(job, found, base)
+        if unsent := [path for path in split if path not in found]:
+            found = inputs.find([*job.inputs, *unsent], base)
+
+    old_reports = []
+    if job.results:
+        reports = ReportGlobs(job.results)
+        named = {*split, *(inputs.relative(os.fspath(path), base) for path in job.inputs)}
+        files = (path for path, each in found.items() if each.entry.kind != "folder")
+        old_reports = [path for path in files if reports.matches(path) and path not in named]
+        for path in old_reports:
+            del found[path]
+    return Selection(base, found, [found[path].entry for path in split], old_reports)
+
+
+@contextlib.contextmanager
+def reading(base: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        path = os.path.relpath(error.filename or base, base)
+        raise FileError(f"Cannot read the input {path!r}: {error.strerror}.") from error
+
+
+def _split_paths(job: Job, found: dict[str, inputs.Found], base: Path) -> list[str]:
+    paths: set[str] = set()
+    for pattern in job.split:
+        globs = Globs([pattern])
+        # An input that was named may hold files that a walk from the pattern's top would ignore.
+        candidates = {*inputs.paths_below(_top(pattern), base, globs), *found}
+        matches = {path for path in candidates if globs.matches(path) and (base / path).is_file()}
+        if not matches:
+            raise FileError(
+                f"The split pattern {pattern!r} matches no file in {base}, "
+                "or only those that .gitignore names."
+            )
+        paths |= matches
+    excluded = Globs(job.split_exclude)
+    kept = sorted(path for path in paths if not excluded.matches(path))
+    if paths and not kept:
+        raise FileError("The split-exclude option leaves no file to split.")
+    return kept
+
+
+def _top(pattern: str) -> str:
+    """The part of a pattern before its first wildcard, which counts as a path named outright."""
+    plain = itertools.takewhile(lambda step: not _WILDCARD.search(step), pattern.split("/"))
+    return os.path.normpath("/".join(plain))

@@ -1,0 +1,86 @@
+"""Merges cases into one report, whose totals are counted afresh.
+
+Totals come before what they count, so cases wait in temporary files until theirs are known.
+"""
+
+import contextlib
+import itertools
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import IO
+from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.sax.saxutils import quoteattr
+
+from shardyard.junit.cases import FAILURES, Case, Outcome, Suite
+from shardyard.junit.text import for_xml
+
+_KEPT_OF_SUITES = ("name", "timestamp", "hostname", "package", "file")
+_SPOOL_BYTES = 1 << 20
+
+
+class _Section:
+    """The content of an element, and its totals."""
+
+    def __init__(self) -> None:
+        self.content = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115 - see `close`
+        self.counts = Counter(tests=0, failures=0, errors=0, skipped=0)
+        self.seconds = 0.0
+
+    def close(self) -> None:
+        self.content.close()
+
+    def write(
+        self, file: IO[bytes], tag: str, attributes: Mapping[str, str], first: bytes = b""
+    ) -> None:
+        values = {**attributes, **self.counts, "time": f"{self.seconds:.3f}"}
+        listed = " ".join(f"{name}={quoteattr(str(value))}" for name, value in values.items())
+        file.write(for_xml(f"<{tag} {listed}>\n").encode() + first)
+        self.content.seek(0)
+        shutil.copyfileobj(self.content, file)
+        file.write(f"</{tag}>\n".encode())
+
+
+def write(cases: Iterable[Case], file: IO[bytes]) -> None:
+    """Nothing is written until the last case has been read. Nested suites come out side by side."""
+    with contextlib.closing(_Section()) as whole:
+        for suite, members in itertools.groupby(cases, key=lambda case: case.suite):
+            with contextlib.closing(_Section()) as section:
+                for case in members:
+                    _add(case, section)
+                _finish(suite, section, whole)
+        file.write(b'<?xml version="1.0" encoding="UTF-8"?>\n')
+        whole.write(file, "testsuites", {"name": "shardyard"})
+
+
+def _add(case: Case, section: _Section) -> None:
+    element, tags = case.element, {child.tag for child in case.element}
+    if "time" in element.attrib:
+        element.set("time", f"{case.seconds:.3f}")
+    # Most readers know only the elements, and not the attributes that some runners use instead.
+    if case.outcome is Outcome.FAILED:
+        section.counts["errors" if case.is_error else "failures"] += 1
+        if tags.isdisjoint(FAILURES):
+            SubElement(element, "failure", message=case.message)
+    elif case.outcome is Outcome.SKIPPED:
+        section.counts["skipped"] += 1
+        if "skipped" not in tags:
+            SubElement(element, "skipped")
+    section.counts["tests"] += 1
+    section.seconds += case.seconds
+    section.content.write(_encoded([element]))
+
+
+def _finish(suite: Suite, section: _Section, whole: _Section) -> None:
+    notes, suite.notes = suite.notes, []  # A suite around another comes up twice.
+    section.content.write(_encoded(note for note in notes if note.tag != "properties"))
+    properties = _encoded(note for note in notes if note.tag == "properties")
+    kept = {name: suite.attributes[name] for name in _KEPT_OF_SUITES if name in suite.attributes}
+    section.write(whole.content, "testsuite", {"name": ""} | kept, properties)
+    whole.counts.update(section.counts)
+    whole.seconds += section.seconds
+
+
+def _encoded(elements: Iterable[Element]) -> bytes:
+    return for_xml("".join(f"{tostring(each, 'unicode')}\n" for each in elements)).encode()
