@@ -136,7 +136,10 @@ def devices(
                     sort_key = position(each.hostname, info.device_serial)
                     if cursor.leads_to(sort_key):
                         yield sort_key, (each, info)
-            yield each.sort_key + ("" if cursor.backwards else END), None  # Past all that it has.
+            if cursor.leads_to(
+                past_its_devices := each.sort_key + ("" if cursor.backwards else END)
+            ):
+                yield past_its_devices, None
 
     page: Page[_Placed] = paging.collect(rows(), cursor, count)
     return Page(_views(service, page.items), page.next_cursor, page.prev_cursor)

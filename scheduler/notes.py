@@ -32,10 +32,15 @@ class Draft(Struct, frozen=True, kw_only=True):
     recovery_action: str | None = None
     event_time: Timestamp | None = None
 
+    @property
+    def is_empty(self) -> bool:
+        texts = self.message, self.offline_reason, self.recovery_action
+        return not any(text and text.strip() for text in texts)
+
 
 def subject(service: Service, hostname: str | None, serial: str | None = None) -> Subject:
     """Raises unless it exists. A device without a host is taken where it was seen last."""
-    if not serial:
+    if serial is None:
         return Subject(inventory.host_record(service, hostname or "").hostname)
     host, info = inventory.locate(service.store, serial, hostname)
     return Subject(host.hostname, info.device_serial)
@@ -51,7 +56,7 @@ def write(
     """Puts the text on each subject: in the note with the id beside it, or else in a new one."""
     if not (author := access.submitter(caller, user)):
         raise InvalidError("user is missing; say whose note this is.")
-    if not "".join(filter(None, structs.astuple(draft)[:3])).strip():
+    if draft.is_empty:
         raise InvalidError("The note is empty; give message, offline_reason or recovery_action.")
     text, now = structs.asdict(draft), service.clock()
     new_ids = [None if note_id else service.store.allocate_id() for _, note_id in targets]

@@ -4,7 +4,8 @@ from handlers.api.requests import REQUEST
 from handlers.auth import ADMINS, READERS, USERS
 from handlers.routing import Call, route
 from handlers.schemas import controls as schemas
-from handlers.schemas.fleet import DeviceSchema, HostPathSchema, HostSchema
+from handlers.schemas.fleet import HostPathSchema
+from handlers.schemas.inventory import DeviceSchema, HostSchema
 from scheduler import controls, inventory, why
 from scheduler.errors import InvalidError
 from scheduler.records.controls import Reservation

@@ -1,20 +1,15 @@
-"""Hosts and devices: as they report themselves, and as clients read them."""
+"""Hosts and devices as they report themselves."""
 
 from typing import Any
 
 from marshmallow import post_load
-from msgspec.structs import asdict
 
 from handlers.schemas.base import Schema
-from handlers.schemas.fields import Choice, List, Name, Nested, Remark, Remarks, Seconds, Text, Time
-from handlers.schemas.submissions import PairSchema
-from scheduler.inventory import DeviceView, HostView
-from scheduler.records.enums import DeviceType, HostState
-from scheduler.records.fleet import GONE
-from scheduler.rules.devices import device_type
+from handlers.schemas.fields import List, Name, Remark, Remarks, Seconds, Text
 
 MAX_DEVICES = 1000
 MAX_CLUSTERS = 100
+MAX_SERIAL_LENGTH = 2 * 255 + 1  # A virtual device's begins with its host's name.
 
 
 class DimensionSchema(Schema):
@@ -56,6 +51,9 @@ class HostEventSchema(Schema):
     test_harness_version = Remark()
     device_infos = List(DeviceInfoSchema, MAX_DEVICES, skip_bad=True)
     data = Remarks()
+    host_update_state = Remark()
+    host_update_task_id = Remark()
+    host_update_state_display_message = Remark(1024)
 
     @post_load
     def _merge_synonyms(self, event: dict[str, Any], **_: Any) -> dict[str, Any]:
@@ -75,69 +73,5 @@ class HostPathSchema(Schema):
 
 
 class DeviceQuerySchema(Schema):
-    device_serial = Text(2 * 255 + 1, required=True)
+    device_serial = Text(MAX_SERIAL_LENGTH, required=True)
     hostname = Name()
-
-
-class _PlaceSchema(Schema):
-    hostname = Text(required=True)
-    lab_name = Text()
-    cluster = Text()
-    host_group = Text()
-    pools = List(Text())
-    test_harness = Text()
-    timestamp = Time()
-
-
-class DrainSchema(Schema):
-    user = Text()
-    note = Text()
-    start_time = Time(attribute="since")
-
-
-class ReservationSchema(DrainSchema):
-    end_time = Time(attribute="until")
-
-
-class QuarantineSchema(Schema):
-    reason = Text(required=True)
-    user = Text()
-    start_time = Time(attribute="since")
-    trial_time = Time(attribute="trial_at")
-
-
-class HoldSchema(Schema):
-    task_id = Text(attribute="task_key", required=True)
-    device_serials = List(Text(), attribute="serials")
-
-
-class DeviceSchema(DeviceInfoSchema, _PlaceSchema):
-    device_type = Choice(DeviceType)
-    affinity_tag = Text(attribute="tag")
-    quarantine = Nested(QuarantineSchema)
-    reservation = Nested(ReservationSchema)
-
-    def flatten(self, view: DeviceView) -> dict[str, Any]:
-        device, host, control, _ = view
-        # An unchanged device is not written again; its host's snapshot vouches for it.
-        seen_at = device.updated_at if device.info.state == GONE else host.last_event_time
-        derived = {"device_type": device_type(device.info.device_serial), "timestamp": seen_at}
-        return asdict(host) | asdict(control) | asdict(device.info) | derived
-
-
-class HostSchema(_PlaceSchema):
-    host_state = Choice(HostState, attribute="state", required=True)
-    next_cluster_ids = List(Text())
-    test_harness_version = Text()
-    extra_info = List(PairSchema)
-    device_infos = List(DeviceSchema)
-    drain = Nested(DrainSchema)
-    hold = Nested(HoldSchema)
-
-    def flatten(self, view: HostView) -> dict[str, Any]:
-        host = view.host
-        return asdict(host) | {
-            "extra_info": [{"key": key, "value": text} for key, text in host.extra_info.items()],
-            "timestamp": host.seen_at,
-            "device_infos": view.devices,
-        }

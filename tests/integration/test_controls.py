@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.integration.lab import column, device, info, pick
+from tests.integration.lab import API, column, device, info, pick
 
 A, B = device("A"), device("B")
 HOUR = {"duration_seconds": 3600}
@@ -86,3 +86,20 @@ def test_a_drained_host_that_is_waiting_takes_no_wake_up_and_resumes_by_itself(l
         assert len(other.result()) == 1
         lab.post("hosts/rack1/undrain")
         assert len(drained.result()) == 1
+
+
+def test_a_blocked_lab_gets_no_work_until_its_entry_is_deleted(lab, watched):
+    lab.snapshot(A, lab_name="north")
+    lab.snapshot(B, hostname="rack2", lab_name="south")
+    watched.plan("run twice")
+    entry = lab.post("deviceBlocklists", {"lab_name": "north", "user": "bob", "note": "Flooded"})
+    path = f"deviceBlocklists/{entry['key_id']}"
+    assert (lab.get(path), lab.get("deviceBlocklists")) == (entry, {"device_blocklists": [entry]})
+    lab.post("deviceBlocklists", {"lab_name": "north"}, status=409)
+
+    request_id = lab.submit(info(shard_count=2, pinned_serials=["A", "B"]))
+    assert (len(lab.lease(A)), len(lab.lease(B, hostname="rack2"))) == (0, 1)
+    assert lab.get(f"requests/{request_id}/why")["commands"][0]["reason"] == "BLOCKED"
+    lab.app.delete(API + path, status=204)
+    lab.get(path, status=404)
+    assert len(lab.lease(A)) == 1

@@ -140,3 +140,37 @@ def test_a_bad_event_or_device_does_not_spoil_its_batch(lab):
 @pytest.mark.parametrize("body", [None, {"host_events": []}])
 def test_an_empty_batch_is_refused(lab, body):
     assert lab.post("host_events", body, status=400)["error"]["message"].startswith("host_events")
+
+
+def test_an_update_event_sets_the_update_state_and_nothing_else(lab):
+    lab.snapshot(device("A"), data={"label": "a"})
+    update = {"type": "HostUpdateStateChanged", "cluster": None}
+    lab.snapshot(host_update_state="errored", host_update_state_display_message="No disk", **update)
+    lab.snapshot(host_update_state="DAYDREAMING", **update)
+    host = lab.get("hosts/rack1")
+    assert pick(host, "update_state", "update_state_display_message") == ("ERRORED", "No disk")
+    assert (host["flated_extra_info"], device_states(lab)) == (["label:a"], {"A": "Available"})
+
+
+def test_another_harness_is_ignored_only_while_tradefed_runs(lab):
+    lab.snapshot(device("A"), test_harness="TRADEFED")
+    lab.wait(3000)
+    lab.snapshot(device("B"), test_harness="MOBILEHARNESS")
+    assert device_states(lab) == {"A": "Available"}
+    lab.wait(601)
+    lab.snapshot(device("B"), test_harness="MOBILEHARNESS")
+    assert device_states(lab) == {"A": "Gone", "B": "Available"}
+
+
+def test_a_worker_that_asks_for_work_takes_over_from_tradefed(lab):
+    lab.snapshot(device("A"), test_harness="TRADEFED")
+    lab.lease(device("B"), **WORKER)
+    lab.snapshot(device("B"), test_harness="SHARDYARD")
+    assert device_states(lab) == {"A": "Gone", "B": "Available"}
+
+
+def test_a_device_that_cannot_say_what_it_is_still_explains_a_wait(lab):
+    lab.snapshot(device("A"))
+    lab.snapshot(device("A", "unknown", "Unavailable", state_reason="No answer"))
+    (wait,) = lab.get(f"requests/{lab.submit()}/why")["commands"]
+    assert wait["message"] == "A on rack1 fits, but is offline (No answer)."

@@ -1,0 +1,123 @@
+"""Routes for the histories of hosts and devices, the notes on them, and their recovery."""
+
+from typing import Any
+
+from handlers.api.controls import DEVICE, HOST
+from handlers.auth import READERS, USERS
+from handlers.routing import Call, route
+from handlers.schemas import history as schemas
+from handlers.schemas.history import NotePageSchema, NoteSchema, NotesSchema
+from scheduler import history, inventory, notes, recovery
+from scheduler.paging import Cursor, Page
+from scheduler.records.history import DeviceChange, HostChange, Note
+
+_BATCH_WRITE = "/notes:batchUpdateNotesWithPredefinedMessage"
+
+
+@route(
+    "GET",
+    HOST + "/histories",
+    READERS,
+    takes=schemas.HostPageQuerySchema,
+    gives=schemas.HostHistorySchema,
+)
+def list_host_changes(
+    call: Call, hostname: str, cursor: Cursor, count: int = 100
+) -> Page[HostChange]:
+    """List what has happened to a host, newest first."""
+    inventory.host_record(call.service, hostname)
+    return history.of_host(call.service, hostname, cursor, count)
+
+
+@route(
+    "GET",
+    DEVICE + "/histories",
+    READERS,
+    takes=schemas.DevicePageQuerySchema,
+    gives=schemas.DeviceHistorySchema,
+)
+def list_device_changes(
+    call: Call, device_serial: str, cursor: Cursor, hostname: str | None = None, count: int = 100
+) -> Page[DeviceChange]:
+    """List what has happened to a device on one host, newest first."""
+    host, info = inventory.locate(call.service.store, device_serial, hostname)
+    return history.of_device(call.service, host.hostname, info.device_serial, cursor, count)
+
+
+@route("GET", HOST + "/notes", READERS, takes=schemas.HostNotesQuerySchema, gives=NotePageSchema)
+@route("GET", DEVICE + "/notes", READERS, takes=schemas.DevicePageQuerySchema, gives=NotePageSchema)
+def list_notes(
+    call: Call, cursor: Cursor, count: int = 10, include_device_notes: bool = False, **on: Any
+) -> Page[Note]:
+    """List notes, newest first."""
+    about = _subject(call, on)
+    return notes.page(call.service, about, cursor, count, with_devices=include_device_notes)
+
+
+@route("POST", HOST + "/notes", USERS, takes=schemas.WriteHostNoteSchema, gives=NoteSchema)
+@route("POST", DEVICE + "/notes", USERS, takes=schemas.WriteDeviceNoteSchema, gives=NoteSchema)
+def write_note(call: Call, user: str | None = None, **text: Any) -> Note:
+    """Add a note, or with `id` replace the text of one."""
+    on = {name: text.pop(name, None) for name in ("hostname", "device_serial", "note_id")}
+    return _write(call, user, text, [on])[0]
+
+
+@route("POST", "hosts" + _BATCH_WRITE, USERS, takes=schemas.WriteHostNotesSchema, gives=NotesSchema)
+@route(
+    "POST", "devices" + _BATCH_WRITE, USERS, takes=schemas.WriteDeviceNotesSchema, gives=NotesSchema
+)
+def write_notes(
+    call: Call, on: list[dict[str, Any]], user: str | None = None, **text: Any
+) -> dict[str, Any]:
+    """Put one text in several notes, all or none."""
+    return {"notes": _write(call, user, text, on)}
+
+
+@route("GET", HOST + "/notes:batchGet", READERS, takes=schemas.HostNoteIdsSchema, gives=NotesSchema)
+@route(
+    "GET", DEVICE + "/notes:batchGet", READERS, takes=schemas.DeviceNoteIdsSchema, gives=NotesSchema
+)
+def get_notes(call: Call, ids: list[int], **on: Any) -> dict[str, Any]:
+    """Read notes by id. Those that do not exist are left out."""
+    return {"notes": notes.by_id(call.service, _subject(call, on), ids)}
+
+
+@route("DELETE", HOST + "/notes", USERS, takes=schemas.HostNoteIdsSchema)
+@route("DELETE", DEVICE + "/notes", USERS, takes=schemas.DeviceNoteIdsSchema)
+def delete_notes(call: Call, ids: list[int], **on: Any) -> None:
+    """Delete notes by id, all or none."""
+    notes.delete(call.service, call.caller, _subject(call, on), ids)
+
+
+@route(
+    "GET",
+    "devices/latest_notes:batchGet",
+    READERS,
+    takes=schemas.LatestNotesQuerySchema,
+    gives=NotesSchema,
+)
+def get_latest_notes(call: Call, device_serials: list[str] | None = None) -> dict[str, Any]:
+    """Read the newest note of each of these devices."""
+    return {"notes": notes.latest(call.service, filter(None, device_serials or ()))}
+
+
+@route("POST", "hosts/batchSetRecoveryState", USERS, takes=schemas.HostRecoveriesSchema)
+@route("POST", "devices/batchSetRecoveryState", USERS, takes=schemas.DeviceRecoveriesSchema)
+def set_recovery_states(call: Call, steps: list[dict[str, Any]]) -> None:
+    """Say who is mending these, and how far they are. If one is unknown, nothing changes."""
+    found = [
+        recovery.Step(_subject(call, each), each["recovery_state"], each.get("assignee"))
+        for each in steps
+    ]
+    recovery.set_states(call.service, found, call.caller.user)
+
+
+def _subject(call: Call, on: dict[str, Any]) -> notes.Subject:
+    return notes.subject(call.service, on.get("hostname"), on.get("device_serial"))
+
+
+def _write(
+    call: Call, user: str | None, text: dict[str, Any], on: list[dict[str, Any]]
+) -> list[Note]:
+    targets = [(_subject(call, each), each.get("note_id")) for each in on]
+    return notes.write(call.service, call.caller, user, notes.Draft(**text), targets)

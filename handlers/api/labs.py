@@ -1,0 +1,87 @@
+"""Routes for labs and clusters, the values that filters can take, and blocklists."""
+
+from typing import Any
+
+from handlers.auth import ADMINS, READERS
+from handlers.routing import Call, route
+from handlers.schemas import labs as schemas
+from handlers.schemas.labs import BlocklistPathSchema, BlocklistSchema, ClusterSchema
+from scheduler import blocklists, totals
+from scheduler.paging import Cursor, Page
+from scheduler.records.controls import Blocklist
+from scheduler.rules import access
+from scheduler.totals import Group, Hint
+
+BLOCKLISTS = "deviceBlocklists"
+
+
+@route("GET", "labs", READERS, takes=schemas.LabsQuerySchema, gives=schemas.LabPageSchema)
+def list_labs(
+    call: Call, cursor: Cursor, count: int = 1000, owner: str | None = None
+) -> Page[Group]:
+    """List the labs that hosts name. Labs have no owners, so `owner` finds none."""
+    return Page([]) if owner else totals.labs(call.service, cursor, count)
+
+
+@route("GET", "labs/<lab_name>", READERS, takes=schemas.LabPathSchema, gives=schemas.LabSchema)
+def get_lab(call: Call, lab_name: str) -> Group:
+    """Read how far a lab's hosts are with their updates."""
+    return totals.lab(call.service, lab_name)
+
+
+@route("GET", "clusters", READERS, takes=schemas.ClustersQuerySchema, gives=schemas.ClustersSchema)
+def list_clusters(call: Call, include_hosts: bool = False) -> dict[str, Any]:
+    """List the clusters that hosts serve, with their totals."""
+    return {"cluster_infos": [(each, include_hosts) for each in totals.clusters(call.service)]}
+
+
+@route(
+    "GET", "clusters/<cluster_id>", READERS, takes=schemas.ClusterPathSchema, gives=ClusterSchema
+)
+def get_cluster(call: Call, cluster_id: str) -> tuple[Group, bool]:
+    """Read a cluster, with its hosts."""
+    return totals.cluster(call.service, cluster_id), True
+
+
+@route(
+    "GET",
+    "runTargets",
+    READERS,
+    takes=schemas.RunTargetsQuerySchema,
+    gives=schemas.RunTargetNamesSchema,
+)
+def list_run_targets(call: Call, cluster: str | None = None) -> dict[str, Any]:
+    """List the run targets of a cluster, or of the whole fleet."""
+    return {"run_targets": [{"name": name} for name in totals.run_targets(call.service, cluster)]}
+
+
+@route("GET", "filterHints", READERS, takes=schemas.HintsQuerySchema, gives=schemas.HintsSchema)
+def list_filter_hints(call: Call, hint: Hint) -> dict[str, Any]:
+    """List the values for which a filter would find something."""
+    return {"filter_hints": [{"value": value} for value in totals.hints(call.service, hint)]}
+
+
+@route("GET", BLOCKLISTS, READERS, gives=schemas.BlocklistsSchema)
+def list_blocklists(call: Call) -> dict[str, Any]:
+    """List the labs that get no work."""
+    return {"device_blocklists": blocklists.entries(call.service)}
+
+
+@route("POST", BLOCKLISTS, ADMINS, takes=schemas.BlockLabSchema, gives=BlocklistSchema)
+def block_lab(
+    call: Call, lab_name: str, user: str | None = None, note: str | None = None
+) -> Blocklist:
+    """Lease nothing more to a lab's hosts. Their running tasks finish."""
+    return blocklists.add(call.service, lab_name, access.submitter(call.caller, user), note)
+
+
+@route("GET", BLOCKLISTS + "/<key_id>", READERS, takes=BlocklistPathSchema, gives=BlocklistSchema)
+def get_blocklist(call: Call, key_id: int) -> Blocklist:
+    """Read one entry."""
+    return blocklists.get(call.service, key_id)
+
+
+@route("DELETE", BLOCKLISTS + "/<key_id>", ADMINS, takes=BlocklistPathSchema)
+def unblock_lab(call: Call, key_id: int) -> None:
+    """Lease to a blocked lab again."""
+    blocklists.remove(call.service, key_id)

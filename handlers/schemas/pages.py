@@ -1,0 +1,32 @@
+"""What every list that is paged by cursor takes and gives."""
+
+from typing import Any, ClassVar
+
+from marshmallow import post_load
+
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Flag, Int64, Text
+from scheduler.paging import Cursor, Page
+
+MAX_COUNT = 1000
+
+
+class PageQuerySchema(Schema):
+    count = Int64(1, MAX_COUNT)
+    cursor = Text(1000)
+    backwards = Flag()
+
+    @post_load
+    def _parse_cursor(self, query: dict[str, Any], **_: Any) -> dict[str, Any]:
+        backwards = query.pop("backwards", False)
+        return query | {"cursor": Cursor.parse(query.get("cursor"), backwards=backwards)}
+
+
+class PageSchema(Schema):
+    items_name: ClassVar[str]
+    next_cursor = Text()
+    prev_cursor = Text()
+    more = Flag()
+
+    def flatten(self, page: Page[Any]) -> dict[str, Any]:
+        return page._asdict() | {self.items_name: page.items, "more": bool(page.next_cursor)}
