@@ -14,7 +14,7 @@ import yaml
 MAX_BYTES = 32 << 20
 _MAX_YAML_CHARACTERS = 1 << 20
 _MAX_EXPANDED_CHARACTERS = 8 << 20
-_NODE_WEIGHT = 10
+_NODE_WEIGHT = 80
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -71,7 +71,7 @@ def _check(root: yaml.Node) -> None:
         node = pending.pop()
         room -= len(node.value) * (1 if isinstance(node, yaml.ScalarNode) else _NODE_WEIGHT)
         if room < 0:
-            raise MistakeError("Its aliases expand to too much.")
+            raise MistakeError("It holds too much, once its aliases are written out.")
         if isinstance(node, yaml.SequenceNode):
             pending += node.value
         elif isinstance(node, yaml.MappingNode):

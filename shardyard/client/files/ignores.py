@@ -1,5 +1,6 @@
 """The `.gitignore` rules that hold in one folder. As in Git, the nearest file that speaks wins."""
 
+import codecs
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,11 @@ class Ignores:
     def with_file(self, path: Path) -> Self:
         if not path.is_file():
             return self
-        lines = os.fsdecode(path.read_bytes()).removeprefix("\ufeff").splitlines()
+        # Git cannot read the UTF-16 that PowerShell writes, but what it names should stay home.
+        data = path.read_bytes()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16", "replace") if is_wide else os.fsdecode(data)
+        lines = text.removeprefix("\ufeff").splitlines()
         rules = _Rules(GitIgnoreSpec.from_lines(filter(_is_valid, lines)), "")
         return type(self)((rules, *self._nearest_first))
 
