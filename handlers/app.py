@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import Flask, Response, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from handlers import api, auth
+from handlers import api, auth, dashboard
 from handlers.errors import error_response
 from handlers.routing import API_ROOT, Call, Route
 from scheduler.errors import SchedulerError
@@ -34,7 +34,7 @@ def create_app(service: Service) -> Flask:
             methods=[route.method],
             provide_automatic_options=False,
         )
-    wsgi_app = _with_one_path_per_route(app.wsgi_app)
+    wsgi_app = _with_one_path_per_route(_with_dashboard(service, app.wsgi_app))
     if service.settings.behind_proxy:
         wsgi_app = ProxyFix(wsgi_app, x_for=1, x_proto=1, x_host=1)
     app.wsgi_app = wsgi_app  # type: ignore[method-assign,assignment]
@@ -59,6 +59,17 @@ def _flask_view(service: Service, route: Route) -> Callable[..., Response]:
         return route.answer(Call(service, http, caller), path_values)
 
     return view
+
+
+def _with_dashboard(service: Service, app: WSGIApplication) -> WSGIApplication:
+    """The dashboard is an app of its own, so no route of the API can come to read its cookie."""
+    pages = cache(partial(dashboard.create_app, service))
+
+    def dispatched(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        is_page = dashboard.serves(environ["PATH_INFO"]) and auth.PATH_TOKEN not in environ
+        return (pages() if is_page else app)(environ, start_response)
+
+    return dispatched
 
 
 def _with_one_path_per_route(app: WSGIApplication) -> WSGIApplication:

@@ -57,6 +57,13 @@ def refuse_other_sites(request: Request) -> None:
             raise ForbiddenError(f"{header} shows a call from another site's page.")
 
 
+def refuse_other_sites_but_links(request: Request) -> None:
+    """For a page that changes nothing. Whoever links to it cannot read it."""
+    fetch = [request.headers.get(f"Sec-Fetch-{name}") for name in ("Mode", "Dest")]
+    if fetch not in (["navigate", "document"], [None, None]):
+        refuse_other_sites(request)
+
+
 def _split(url: str) -> tuple[str, str]:
     """The host with its port, and without."""
     try:

@@ -2,6 +2,7 @@
 
 import logging
 from http import HTTPStatus
+from typing import NamedTuple
 
 import msgspec
 from flask import Response
@@ -42,25 +43,38 @@ def json_response(body: object, status: int = HTTPStatus.OK) -> Response:
     return Response(msgspec.json.encode(body), status, content_type="application/json")
 
 
-def error_response(error: Exception) -> Response:
-    if isinstance(error, NotFound | MethodNotAllowed):
-        return Response("Not Found\n", HTTPStatus.NOT_FOUND, mimetype="text/plain")
+class Refusal(NamedTuple):
+    status: int
+    reason: str
+    message: str
+
+
+def refusal(error: Exception) -> Refusal:
+    """What to tell the caller. What is the server's own trouble is logged as well."""
+    status, reason, message = _classified(error)
+    message = tokens.redact(message).encode(errors="backslashreplace").decode()  # It quotes input.
+    return Refusal(int(status), reason, message)
+
+
+def _classified(error: Exception) -> Refusal:
     if isinstance(error, HTTPException):
-        return _envelope(error.code or HTTPStatus.BAD_REQUEST, "badRequest", str(error.description))
+        return Refusal(error.code or HTTPStatus.BAD_REQUEST, "badRequest", str(error.description))
     if isinstance(error, UnavailableError):
         log.warning("%s", error)
     for kind, status, reason in _REFUSALS:
         if isinstance(error, kind):
-            return _envelope(status, reason, str(error))
+            return Refusal(status, reason, str(error))
     log.error("A call crashed.", exc_info=error)
     message = "The server hit a bug. Its log has the details."
-    return _envelope(HTTPStatus.SERVICE_UNAVAILABLE, "backendError", message)
+    return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "backendError", message)
 
 
-def _envelope(status: int, reason: str, message: str) -> Response:
-    message = tokens.redact(message).encode(errors="backslashreplace").decode()  # It quotes input.
+def error_response(error: Exception) -> Response:
+    if isinstance(error, NotFound | MethodNotAllowed):
+        return Response("Not Found\n", HTTPStatus.NOT_FOUND, mimetype="text/plain")
+    status, reason, message = refusal(error)
     detail = {"domain": "global", "reason": reason, "message": message}
-    body = {"error": {"code": int(status), "message": message, "errors": [detail]}}
+    body = {"error": {"code": status, "message": message, "errors": [detail]}}
     response = json_response(body, status)
     if status == HTTPStatus.UNAUTHORIZED:
         response.headers["WWW-Authenticate"] = 'Bearer realm="Shardyard"'

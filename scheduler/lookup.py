@@ -120,7 +120,7 @@ def command_record(service: Service, request_id: int, command_id: int) -> Comman
 def request(service: Service, request_id: int) -> RequestView:
     """With all of its commands and attempts, oldest first."""
     found = request_record(service, request_id)
-    commands = _commands_by_id(service, found, 0, found.command_count)
+    commands = command_records(service, found)
     attempts = service.store.walk(attempts_by_command, position(request_id))
     return RequestView(
         found,
@@ -213,10 +213,35 @@ def commands(
     return _views(service, request_id, rows[:count]), len(rows) > count
 
 
+def command_records(service: Service, request: Request) -> list[Command]:
+    """All of them, in order."""
+    return _commands_by_id(service, request, 0, request.command_count)
+
+
 def attempts_of_command(service: Service, request_id: int, command_id: int) -> list[Attempt]:
     """Oldest first."""
     command_record(service, request_id, command_id)
     return list(service.store.walk(attempts_by_command, position(request_id, command_id)))
+
+
+def attempts_of_request(
+    service: Service, request_id: int, command_id: int, number: int, count: int
+) -> list[Attempt]:
+    """In the order of their commands, from the attempt with this number of this command on."""
+    start = position(command_id, number)
+    return service.store.first(attempts_by_command, position(request_id), count, start=start)
+
+
+def latest_attempts(service: Service, command: Command, count: int) -> list[Attempt]:
+    """Oldest first."""
+    prefix = position(command.request_id, command.id)
+    start = position(max(command.attempt_count - count, 0) + 1)
+    return service.store.first(attempts_by_command, prefix, count, start=start)
+
+
+def attempts_on_device(service: Service, serial: str, count: int) -> list[Attempt]:
+    """Newest first, on whichever host it was."""
+    return service.store.first(attempts_by_device, position(serial), count)
 
 
 def attempts(

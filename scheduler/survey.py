@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 from scheduler.records.attempts import Attempt, attempts_by_deadline
 from scheduler.records.base import END, SEPARATOR, Timestamp, position
-from scheduler.records.fleet import ALLOCATED, GONE, DeviceInfo, Host, hosts_by_deadline
+from scheduler.records.fleet import GONE, DeviceInfo, Host, hosts_by_deadline
 from scheduler.records.tasks import Requirements, Task, leasable_tasks, queue_prefixes
-from scheduler.rules import availability
+from scheduler.rules import availability, counts
 from scheduler.rules.devices import full_serial
 from scheduler.service import Service
 from scheduler.store import Entry, Store
 
-MAX_DEPTH = 100_000
+MAX_DEPTH = 10_000
 MAX_RUNNING = 20_000
 _MAX_HOSTS = 5000
 _MAX_TARGETS = 200
@@ -31,8 +31,8 @@ _TARGET_FIELDS, _LINE_FIELDS = 2, 7  # Of a position: up to the run target, and 
 
 
 class Use(StrEnum):
-    IDLE = "idle"
     BUSY = "busy"
+    IDLE = "idle"
     RESERVED = "reserved"
     QUARANTINED = "quarantined"
     DRAINED = "drained"
@@ -108,9 +108,9 @@ def survey(service: Service) -> Survey:
         loads.of_queue(task.requirements, queue_prefixes(task.requirements)[0]).running += 1
     held = {place for attempt in attempts.values() for place in _places(attempt)}
     for host in hosts.values():
-        for serial, device in host.devices.items():
+        for device in counts.shown_devices(host):
             if host.clusters and device.run_target and device.state != GONE:
-                use = use_of(host, device, (host.hostname, serial) in held, now)
+                use = use_of(host, device, (host.hostname, device.device_serial) in held, now)
                 loads[host.clusters[0], device.run_target].devices[use] += 1
 
     is_capped = (
@@ -125,11 +125,11 @@ def survey(service: Service) -> Survey:
 def use_of(host: Host, device: DeviceInfo, is_held: bool, now: Timestamp) -> Use:
     """A worker's word that a device is allocated may be older than the end of its attempt."""
     control = availability.control_of(host, device.device_serial)
-    if is_held or (device.state == ALLOCATED and not host.is_worker):
+    if is_held or (device.state in counts.ALLOCATED_STATES and not host.is_worker):
         return Use.BUSY
     if control.quarantine:
         return Use.QUARANTINED
-    if device.state not in availability.ALIVE:
+    if counts.is_offline(device) and device.state not in availability.ALIVE:
         return Use.OFFLINE
     if availability.obstacle(control, now):
         return Use.RESERVED

@@ -56,13 +56,16 @@ class _Cursor(Text):
         raise ValidationError("is not one that this list gave; start again without it.")
 
 
-class RequestQuerySchema(_WindowSchema):
+class RequestFilterSchema(Schema):
     user = Name()
     state = Choice(State)
     verdict = Choice(Verdict)
     tag = Name()
-    page_size = Int64(1, MAX_PAGE_SIZE)
     page_token = _Cursor()
+
+
+class RequestQuerySchema(RequestFilterSchema, _WindowSchema):
+    page_size = Int64(1, MAX_PAGE_SIZE)
 
 
 class AttemptQuerySchema(_WindowSchema):

@@ -1,0 +1,48 @@
+"""Decides who is visiting, and whether they may see a page or take an action."""
+
+import hmac
+
+from flask import Request
+
+from handlers import auth, browsers
+from handlers.dashboard import cookies
+from scheduler import sign_ins
+from scheduler.errors import ForbiddenError, UnauthenticatedError
+from scheduler.records.access import LOCAL_CALLER, Caller, Role
+from scheduler.service import Service
+
+
+def has_bearer(http: Request) -> bool:
+    """Any other scheme is meant for a proxy on the way."""
+    return http.headers.get("Authorization", "").lower().startswith("bearer ")
+
+
+def identify(service: Service, http: Request, cookie: str) -> Caller | None:
+    if has_bearer(http):
+        return auth.admit(service, http, auth.ANY_TOKEN)  # For curl, to fetch a log or a file.
+    if auth.is_open(service):
+        browsers.require_direct_local_call(http)
+        browsers.refuse_other_sites_but_links(http)
+        return LOCAL_CALLER
+    return sign_ins.caller_of(service, cookie)
+
+
+def require_role(caller: Caller | None, roles: auth.Roles) -> None:
+    if roles == auth.PUBLIC:
+        return
+    if caller is None:
+        raise UnauthenticatedError("Sign in first.")
+    if caller.role not in roles:
+        allowed = " or ".join(role for role in Role if role in roles)
+        raise ForbiddenError(f"This needs the role {allowed}, but your token has {caller.role}.")
+
+
+def require_own_form(http: Request, cookie: str) -> None:
+    """Another port of the same host can plant a cookie, so the form's origin counts as well."""
+    browsers.refuse_other_sites(http)
+    given = http.form.get("csrf", "").encode(errors="replace")
+    if not hmac.compare_digest(given, cookies.csrf_token(cookie).encode()):
+        raise ForbiddenError(
+            "The form is out of date, or the browser keeps no cookies. Reload the page and try "
+            "again."
+        )

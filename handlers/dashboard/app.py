@@ -1,0 +1,102 @@
+"""The dashboard's Flask app: admission, errors and the headers of every reply."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from http import HTTPStatus
+
+from flask import Flask, Response, request
+from werkzeug.exceptions import HTTPException
+
+from handlers.dashboard import admission, cookies, links
+from handlers.dashboard.pages import PAGES
+from handlers.dashboard.routing import Page, Visit, see_other
+from handlers.errors import refusal
+from scheduler.errors import UnauthenticatedError
+from scheduler.service import Service
+
+_SECTIONS = {page.path.split("/")[1] for page in PAGES}
+_MAX_FORM_BYTES = 256 * 1024
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def serves(path: str) -> bool:
+    return path[1:].partition("/")[0] in _SECTIONS
+
+
+def create_app(service: Service) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.extensions["shardyard"] = service
+    app.url_map.merge_slashes = False
+    app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
+    app.after_request(_with_headers)
+    app.register_error_handler(HTTPException, lambda error: _no_such_page(service, error))
+    for page in PAGES:
+        app.add_url_rule(
+            page.path,
+            f"{page.method} {page.path}",
+            _flask_view(service, page),
+            methods=[page.method],
+            provide_automatic_options=False,
+        )
+    return app
+
+
+def _flask_view(service: Service, page: Page) -> Callable[..., Response]:
+    def view(**path_values: str) -> Response:
+        def answer(visit: Visit) -> Response:
+            admission.require_role(visit.caller, page.roles)
+            if page.method != "GET":
+                admission.require_own_form(visit.http, visit.cookie)
+            return page.answer(visit, path_values)
+
+        return _attend(service, answer)
+
+    return view
+
+
+def _no_such_page(service: Service, error: Exception) -> Response:
+    def answer(visit: Visit) -> Response:
+        if visit.caller is None:
+            raise UnauthenticatedError("Sign in first.")
+        raise error
+
+    return _attend(service, answer)
+
+
+def _attend(service: Service, answer: Callable[[Visit], Response]) -> Response:
+    http = request._get_current_object()  # type: ignore[attr-defined]
+    visit = Visit(service, http, cookies.read(http))
+    try:
+        visit = replace(visit, caller=admission.identify(service, http, visit.cookie))
+        response = answer(visit)
+    except Exception as error:
+        response = _error_page(visit, error)
+    # Only where a form was given: two replies that each made a cookie would void one's forms.
+    is_page = response.mimetype == "text/html" and response.status_code == HTTPStatus.OK
+    if is_page and cookies.is_new(http, visit.cookie):
+        cookies.write(http, response, visit.cookie)
+    return response
+
+
+def _error_page(visit: Visit, error: Exception) -> Response:
+    status, _, message = refusal(error)
+    if status == HTTPStatus.UNAUTHORIZED and not admission.has_bearer(visit.http):
+        here = links.here(visit.http) if visit.http.method == "GET" else "/"
+        return see_other(links.to("/sign-in", next=here if here != "/" else None))
+    return visit.render("error.html", status, title=HTTPStatus(status).phrase, message=message)
+
+
+def _with_headers(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response

@@ -1,0 +1,53 @@
+"""The addresses of pages. Names that users choose go in the query, where any text is safe."""
+
+import re
+from urllib.parse import quote, urlencode
+
+from flask import Request
+
+from scheduler.records.attempts import Attempt
+
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+def to(path: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def here(http: Request, /, **changes: object) -> str:
+    """This page, with some of its parameters changed or removed."""
+    return to(quote(http.path), **{**http.args.to_dict(), **changes})
+
+
+def local(path: str, otherwise: str = "/") -> str:
+    """A path that a form sent, unless a browser would take it for another site."""
+    return path if _LOCAL_PATH.fullmatch(path) else otherwise
+
+
+def request(request_id: int) -> str:
+    return f"/requests/{request_id}"
+
+
+def command(request_id: int, command_id: int) -> str:
+    return f"/requests/{request_id}/commands/{command_id}"
+
+
+def attempt_by_id(request_id: int, command_id: int, attempt_id: str) -> str:
+    return f"{command(request_id, command_id)}/attempts/{quote(attempt_id, safe='')}"
+
+
+def attempt(record: Attempt) -> str:
+    return attempt_by_id(record.request_id, record.command_id, record.id)
+
+
+def artifact(record: Attempt, path: str) -> str:
+    return to(f"{attempt(record)}/artifact", path=path)
+
+
+def host(hostname: str) -> str:
+    return to("/fleet/host", hostname=hostname)
+
+
+def device(hostname: str, serial: str) -> str:
+    return to("/fleet/device", hostname=hostname, device_serial=serial)

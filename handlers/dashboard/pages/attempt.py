@@ -1,0 +1,96 @@
+"""One attempt: its log, its tests and its files."""
+
+from functools import partial
+from typing import Any
+
+from flask import Response
+
+from handlers.auth import READERS
+from handlers.dashboard import downloads, links
+from handlers.dashboard.pages.request import REQUEST, telling_attempt
+from handlers.dashboard.routing import Visit, page, see_other
+from handlers.schemas.fields import Int64, Text
+from handlers.schemas.files import AttemptPathSchema
+from handlers.schemas.requests import CommandPathSchema
+from scheduler import artifact_files, logs, lookup, results, why
+
+COMMAND = REQUEST + "/commands/<command_id>"
+ATTEMPT = COMMAND + "/attempts/<attempt_id>"
+_SIBLINGS_SHOWN = 12
+_FILES_PER_PAGE = 100
+_TESTS_SHOWN = 30
+_MAX_PART_BYTES = 1024 * 1024
+
+
+class AttemptQuerySchema(AttemptPathSchema):
+    files_from = Int64(0, 10**9)
+
+
+class LogPartSchema(AttemptPathSchema):
+    offset = Int64(0, 10**15)
+    limit = Int64(1, _MAX_PART_BYTES, required=True)
+
+
+class ArtifactSchema(AttemptPathSchema):
+    path = Text(required=True)
+
+
+@page("GET", COMMAND, READERS, takes=CommandPathSchema)
+def show_command(visit: Visit, request_id: int, command_id: int) -> Response:
+    """Leads to an attempt, as soon as there is one."""
+    view = lookup.command(visit.service, request_id, command_id)
+    if attempt := telling_attempt(visit.service, view.command):
+        return see_other(links.attempt(attempt))
+    answer = why.why(visit.service, request_id, command_id - 1, 1)
+    return visit.render("command.html", view=view, request=answer.request, waits=answer.waits)
+
+
+@page("GET", ATTEMPT, READERS, takes=AttemptQuerySchema)
+def show_attempt(visit: Visit, files_from: int = 0, **ids: Any) -> Response:
+    service = visit.service
+    attempt = logs.find_attempt(service, **ids)
+    request_id, command_id = attempt.request_id, attempt.command_id
+    first = max(attempt.number - _SIBLINGS_SHOWN // 2, 0)
+    near = lookup.attempts_of_request(service, request_id, command_id, first, _SIBLINGS_SHOWN)
+    start = results.Cursor(command_id, attempt.run_index)
+    tests = results.bad_tests(service, request_id, _TESTS_SHOWN, start, command_id)
+    files = artifact_files.listed(service, attempt)
+    return visit.render(
+        "attempt.html",
+        attempt=attempt,
+        view=lookup.command(service, request_id, command_id),
+        request=lookup.request_record(service, request_id),
+        siblings=[each for each in near if each.command_id == command_id],
+        tests=[row for row in tests.rows if row.problem.attempt_id == attempt.id],
+        more_tests=tests.next if tests.next and tests.next[:2] == start[:2] else None,
+        files=files[files_from : files_from + _FILES_PER_PAGE],
+        next_file=files_from + _FILES_PER_PAGE if files[files_from + _FILES_PER_PAGE :] else None,
+    )
+
+
+@page("GET", ATTEMPT + "/log", READERS, takes=AttemptPathSchema)
+def download_log(visit: Visit, **ids: Any) -> Response:
+    attempt = logs.find_attempt(visit.service, **ids)
+    name = f"request-{attempt.request_id}-command-{attempt.command_id}-attempt-{attempt.number}.log"
+    read = partial(logs.read, visit.service, attempt)
+    return downloads.send(visit, name, downloads.TEXT, attempt.log_bytes, read)
+
+
+@page("GET", ATTEMPT + "/log/part", READERS, takes=LogPartSchema)
+def read_log_part(visit: Visit, limit: int, offset: int | None = None, **ids: Any) -> Response:
+    """For the log viewer. Without an offset, the end of the log."""
+    attempt = logs.find_attempt(visit.service, **ids)
+    size = attempt.log_bytes
+    start = max(size - limit, 0) if offset is None else min(offset, size)
+    data = b"".join(logs.read(visit.service, attempt, start, min(start + limit, size)))
+    headers = {"Log-Start": start, "Log-Size": size, "Log-Closed": int(attempt.state.final)}
+    return Response(data, headers={n: str(v) for n, v in headers.items()}, mimetype=downloads.BYTES)
+
+
+@page("GET", ATTEMPT + "/artifact", READERS, takes=ArtifactSchema)
+def download_artifact(visit: Visit, path: str, **ids: Any) -> Response:
+    attempt = logs.find_attempt(visit.service, **ids)
+    file = artifact_files.find(visit.service, attempt, path)
+    name = path.rpartition("/")[2]
+    read = partial(artifact_files.read, visit.service, attempt, file)
+    return downloads.send(visit, name, downloads.media_type(name), file.entry.size, read)

@@ -1,0 +1,87 @@
+"""What people do to hosts and devices. Each action leads back to the page that it came from."""
+
+from flask import Response
+
+from handlers.auth import ADMINS, USERS
+from handlers.dashboard import links
+from handlers.dashboard.routing import LOCAL_USER, Visit, page, see_other
+from handlers.schemas import controls as schemas
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Name, Text
+from scheduler import controls, hiding, notes
+from scheduler.records.controls import Reservation
+from scheduler.rules import access
+
+
+class HostnameSchema(Schema):
+    hostname = Name(required=True)
+
+
+class NoteSchema(HostnameSchema):
+    device_serial = Text(2 * 255 + 1)
+    message = Text(4000, required=True)
+
+
+@page("POST", "/fleet/drain", ADMINS, takes=schemas.DrainHostSchema)
+def drain(visit: Visit, hostname: str, note: str | None = None) -> Response:
+    controls.drain(visit.service, hostname, visit.known_caller.user, note)
+    return _back(visit)
+
+
+@page("POST", "/fleet/undrain", ADMINS, takes=HostnameSchema)
+def undrain(visit: Visit, hostname: str) -> Response:
+    controls.undrain(visit.service, hostname, visit.known_caller.user)
+    return _back(visit)
+
+
+@page("POST", "/fleet/remove", ADMINS, takes=HostnameSchema)
+def remove(visit: Visit, hostname: str) -> Response:
+    hiding.remove_host(visit.service, hostname, visit.known_caller.user)
+    return _back(visit)
+
+
+@page("POST", "/fleet/quarantine", ADMINS, takes=schemas.QuarantineDeviceSchema)
+def quarantine(
+    visit: Visit, device_serial: str, hostname: str | None = None, reason: str = "By hand."
+) -> Response:
+    hostname = controls.host_of(visit.service, device_serial, hostname)
+    controls.quarantine(visit.service, hostname, device_serial, visit.known_caller.user, reason)
+    return _back(visit)
+
+
+@page("POST", "/fleet/reserve", USERS, takes=schemas.ReserveDeviceSchema)
+def reserve(
+    visit: Visit,
+    device_serial: str,
+    duration_seconds: int,
+    hostname: str | None = None,
+    user: str | None = None,
+    note: str | None = None,
+) -> Response:
+    service, now = visit.service, visit.service.clock()
+    user = access.submitter(visit.known_caller, user) or LOCAL_USER
+    reservation = Reservation(user=user, note=note, since=now, until=now + duration_seconds)
+    hostname = controls.host_of(service, device_serial, hostname)
+    controls.reserve(service, hostname, device_serial, reservation)
+    return _back(visit)
+
+
+@page("POST", "/fleet/release", USERS, takes=schemas.DeviceActionSchema)
+def release(visit: Visit, device_serial: str, hostname: str | None = None) -> Response:
+    hostname = controls.host_of(visit.service, device_serial, hostname)
+    controls.release(visit.service, hostname, device_serial, visit.known_caller)
+    return _back(visit)
+
+
+@page("POST", "/fleet/note", USERS, takes=NoteSchema)
+def add_note(
+    visit: Visit, hostname: str, message: str, device_serial: str | None = None
+) -> Response:
+    caller, about = visit.known_caller, notes.subject(visit.service, hostname, device_serial)
+    draft = notes.Draft(message=message.replace("\r\n", "\n"))
+    notes.write(visit.service, caller, caller.user or LOCAL_USER, draft, [(about, None)])
+    return _back(visit)
+
+
+def _back(visit: Visit) -> Response:
+    return see_other(links.local(visit.http.form.get("back", ""), "/fleet"))

@@ -1,0 +1,178 @@
+"""Hosts and devices: the lists, and a page for each."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from flask import Response
+
+from handlers.auth import READERS
+from handlers.dashboard.routing import Visit, page
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Choice, Name, Text
+from scheduler import history, inventory, lookup, notes
+from scheduler.paging import Cursor
+from scheduler.records.attempts import Attempt
+from scheduler.records.enums import HostState
+from scheduler.records.fleet import GONE, Host
+from scheduler.rules import counts, devices
+from scheduler.rules.filters import DeviceFilter, HostFilter
+from scheduler.service import Service
+from scheduler.survey import Use, survey, use_of
+
+_DEVICES_PER_PAGE = 40
+_HOSTS_PER_PAGE = 50
+_OUTCOMES_IN_A_ROW = 6
+_ENTRIES_PER_PAGE = 15
+_IMPLIED_ATTRIBUTES = ("device_serial", "hostname", "device_type")
+
+
+class Trouble(StrEnum):
+    QUARANTINED = "QUARANTINED"
+    RESERVED = "RESERVED"
+    GONE = "GONE"
+
+
+class ListSchema(Schema):
+    cluster = Name()
+    run_target = Name()
+    name = Text(2 * 255 + 1)
+    state = Choice(Trouble)
+    cursor = Text()
+
+
+class HostSchema(Schema):
+    hostname = Name(required=True)
+    cursor = Text()
+    history_cursor = Text()
+    notes_cursor = Text()
+
+
+class DeviceSchema(HostSchema):
+    device_serial = Text(2 * 255 + 1, required=True)
+
+
+class Row(NamedTuple):
+    view: inventory.DeviceView
+    use: str
+    dimensions: dict[str, str]
+    attempts: list[Attempt]
+    """Its latest, newest first."""
+
+
+@page("GET", "/fleet", READERS, takes=ListSchema)
+def list_devices(
+    visit: Visit,
+    cluster: str | None = None,
+    run_target: str | None = None,
+    name: str = "",
+    state: Trouble | None = None,
+    cursor: str | None = None,
+) -> Response:
+    """`name` is of a host if there is such a host, and otherwise of a device."""
+    service, names = visit.service, [name.strip()] if name.strip() else []
+    is_host = bool(names and inventory.hosts(service, HostFilter(hostnames=names)).items)
+    wanted = DeviceFilter(
+        cluster_id=cluster,
+        run_targets=[run_target] if run_target else [],
+        hostnames=names if is_host else [],
+        device_serials=[] if is_host else names,
+        is_quarantined=state is Trouble.QUARANTINED or None,
+        is_reserved=state is Trouble.RESERVED or None,
+        device_states=[GONE] if state is Trouble.GONE else [],
+    )
+    found = inventory.devices(service, wanted, Cursor.parse(cursor), _DEVICES_PER_PAGE)
+    return visit.render(
+        "devices.html",
+        survey=survey(service),
+        page=found,
+        rows=_rows(service, found.items, _OUTCOMES_IN_A_ROW),
+        is_filtered=any([cluster, run_target, names, state]),
+        host_word=_host_word,
+    )
+
+
+@page("GET", "/fleet/hosts", READERS, takes=ListSchema)
+def list_hosts(
+    visit: Visit,
+    cluster: str | None = None,
+    state: Trouble | None = None,
+    cursor: str | None = None,
+    **_: Any,
+) -> Response:
+    states = [HostState.GONE] if state is Trouble.GONE else []
+    wanted = HostFilter(cluster_id=cluster, host_states=states)
+    found = inventory.hosts(visit.service, wanted, Cursor.parse(cursor), _HOSTS_PER_PAGE)
+    return visit.render(
+        "hosts.html",
+        survey=survey(visit.service),
+        page=found,
+        rows=[(view.host, counts.count(counts.shown_devices(view.host))) for view in found.items],
+        is_filtered=any([cluster, states]),
+        host_word=_host_word,
+    )
+
+
+@page("GET", "/fleet/host", READERS, takes=HostSchema)
+def show_host(visit: Visit, hostname: str, **cursors: str) -> Response:
+    service = visit.service
+    host = inventory.host_record(service, hostname)
+    at_device, at_change, at_note = _parse(cursors)
+    wanted = DeviceFilter(hostnames=[hostname], include_hidden=host.hidden)
+    found = inventory.devices(service, wanted, at_device, _DEVICES_PER_PAGE)
+    about = notes.Subject(hostname)
+    return visit.render(
+        "host.html",
+        host=host,
+        page=found,
+        rows=_rows(service, found.items, _OUTCOMES_IN_A_ROW),
+        changes=history.of_host(service, hostname, at_change, _ENTRIES_PER_PAGE),
+        notes=notes.page(service, about, at_note, _ENTRIES_PER_PAGE, with_devices=True),
+        host_word=_host_word,
+    )
+
+
+@page("GET", "/fleet/device", READERS, takes=DeviceSchema)
+def show_device(visit: Visit, hostname: str, device_serial: str, **cursors: str) -> Response:
+    service = visit.service
+    view = inventory.device(service, device_serial, hostname)
+    about = notes.Subject(hostname, view.device.info.device_serial)
+    _, at_change, at_note = _parse(cursors)
+    return visit.render(
+        "device.html",
+        row=_rows(service, [view], _ENTRIES_PER_PAGE)[0],
+        changes=history.of_device(
+            service, hostname, view.device.info.device_serial, at_change, _ENTRIES_PER_PAGE
+        ),
+        notes=notes.page(service, about, at_note, _ENTRIES_PER_PAGE),
+    )
+
+
+def _parse(cursors: dict[str, str]) -> list[Cursor]:
+    return [Cursor.parse(cursors.get(n)) for n in ("cursor", "history_cursor", "notes_cursor")]
+
+
+def _rows(service: Service, views: Iterable[inventory.DeviceView], attempt_count: int) -> list[Row]:
+    rows, now = [], service.clock()
+    for view in views:
+        info = view.device.info
+        use = use_of(view.host, info, view.holder is not None, now)
+        dimensions = {
+            name: value
+            for name, value in devices.attributes(info, view.host.hostname).items()
+            if name not in _IMPLIED_ATTRIBUTES and value != devices.UNKNOWN
+        }
+        attempts = lookup.attempts_on_device(service, info.device_serial, attempt_count)
+        is_gone = use is Use.OFFLINE and info.state == GONE
+        rows.append(Row(view, "gone" if is_gone else use, dimensions, attempts))
+    return rows
+
+
+def _host_word(host: Host) -> str:
+    if host.hidden:
+        return "removed"
+    if host.state is HostState.GONE:
+        return "silent"
+    if host.state in (HostState.QUITTING, HostState.KILLING):
+        return "stopping"
+    return "drained" if host.drain else "online"

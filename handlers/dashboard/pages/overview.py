@@ -1,0 +1,64 @@
+"""The front page: what runs, what waits, and what needs somebody."""
+
+from flask import Response
+
+from handlers.auth import READERS
+from handlers.dashboard import charts
+from handlers.dashboard.routing import Visit, page
+from handlers.schemas.base import Schema
+from handlers.schemas.fields import Int64
+from scheduler import inventory, lookup, samples, why
+from scheduler.pools.status import statuses
+from scheduler.records.enums import HostState, State
+from scheduler.records.requests import Request
+from scheduler.rules.explanations import Explanation
+from scheduler.rules.filters import DeviceFilter, HostFilter
+from scheduler.service import Service
+from scheduler.survey import Survey, survey
+
+_ROWS = 6
+_ALERTS_OF_A_KIND = 4
+
+
+class SpanSchema(Schema):
+    hours = Int64(1, 24)
+
+
+@page("GET", "/", READERS, takes=SpanSchema)
+def show_overview(visit: Visit, hours: int = 24) -> Response:
+    service = visit.service
+    found = survey(service)
+    active = [
+        view
+        for state in (State.RUNNING, State.QUEUED)
+        for view in lookup.requests(service, lookup.Filters(state=state), _ROWS).views
+    ][:_ROWS]
+    newest = lookup.requests(service, lookup.Filters(), 3 * _ROWS).views
+    quarantined, silent = (
+        DeviceFilter(is_quarantined=True),
+        HostFilter(host_states=[HostState.GONE]),
+    )
+    return visit.render(
+        "overview.html",
+        survey=found,
+        hours=hours,
+        charts=charts.charts(samples.last_day(service), found.taken_at, hours),
+        active=active,
+        finished=[view for view in newest if view.request.state.final][:_ROWS],
+        pools=statuses(service),
+        is_new=not newest,
+        stuck=_stuck(service, found),
+        quarantined=inventory.devices(service, quarantined, count=_ALERTS_OF_A_KIND),
+        silent=inventory.hosts(service, silent, count=_ALERTS_OF_A_KIND),
+    )
+
+
+def _stuck(service: Service, found: Survey) -> list[tuple[Request, Explanation]]:
+    """The requests at the heads of queues that no device fits, the oldest first."""
+    reasons: dict[int, Explanation] = {}
+    for task, explanation in why.hopeless(service, sorted(found.heads, key=lambda task: task.age)):
+        reasons.setdefault(task.request_id, explanation)
+        if len(reasons) == _ALERTS_OF_A_KIND:
+            break
+    requests = service.store.get_existing(Request, map(str, reasons))
+    return [(request, reasons[request.id]) for request in requests]

@@ -1,0 +1,223 @@
+"""One request, and cancelling or retrying it.
+
+Only the grid has every command. Each other part is a page of its own within the page, so that a
+request of thousands of commands is about as quick as one of a hundred.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from flask import Response
+from markupsafe import Markup, escape
+
+from handlers.auth import READERS, USERS
+from handlers.dashboard import links, timeline, wording
+from handlers.dashboard.routing import Visit, page, see_other
+from handlers.schemas.fields import Int64, Name
+from handlers.schemas.requests import RequestPathSchema
+from scheduler import artifact_files, cancel, logs, lookup, permissions, results, retry, why
+from scheduler.records.attempts import Attempt
+from scheduler.records.enums import State
+from scheduler.records.requests import Command, Request
+from scheduler.rules import access, requests
+from scheduler.rules.expansion import Plan
+from scheduler.service import Service
+
+REQUEST = "/requests/<request_id>"
+MAX_TILES = 48
+_TESTS_PER_PAGE = 30
+_ATTEMPTS_PER_PAGE = 120
+_WAITS_PER_PAGE = 100
+_MISHAPS_SHOWN = 5
+_TAIL_BYTES, _TAIL_LINES = 4096, 12
+_BUNDLES_OPENED, _MAX_FILES_OPENED = 6, 200
+_ATTEMPTS_SEARCHED = 20
+
+
+class WindowsSchema(RequestPathSchema):
+    """Where each paged part of the page begins."""
+
+    tests_command = Int64(0, 10**9)
+    tests_run = Int64(0, 10**9)
+    tests_offset = Int64(0, 10**9)
+    from_command = Int64(0, 10**9)
+    from_attempt = Int64(0, 10**9)
+    waits_after = Int64(0, 10**9)
+
+
+class RetrySchema(RequestPathSchema):
+    key = Name()
+
+
+class Mishap(NamedTuple):
+    """A command that did not pass, where no test report says why."""
+
+    command: Command
+    attempt: Attempt | None
+    tail: str
+
+
+@page("GET", REQUEST, READERS, takes=WindowsSchema)
+def show_request(
+    visit: Visit,
+    request_id: int,
+    tests_command: int = 0,
+    tests_run: int = 0,
+    tests_offset: int = 0,
+    from_command: int = 0,
+    from_attempt: int = 0,
+    waits_after: int | None = None,
+) -> Response:
+    service = visit.service
+    request = lookup.request_record(service, request_id)
+    plan = service.plans.get(request_id)
+    commands = lookup.command_records(service, request)
+    outcomes = [wording.outcome(command) for command in commands]
+    tally = Counter(outcomes)
+
+    start = results.Cursor(tests_command, tests_run, tests_offset)
+    tests = results.Page([], 0, None)
+    attempts: list[Attempt] = []
+    if commands:  # Otherwise it could be expanded meanwhile, and these be of unread commands.
+        tests = results.bad_tests(service, request_id, _TESTS_PER_PAGE, start)
+        attempts = lookup.attempts_of_request(
+            service, request_id, from_command, from_attempt, _ATTEMPTS_PER_PAGE + 1
+        )
+    shown = attempts[:_ATTEMPTS_PER_PAGE]
+    unexplained = _unexplained(commands, outcomes, tests, start)
+    is_winding_down = any(not attempt.state.final for attempt in shown)
+    return visit.render(
+        "request.html",
+        view=lookup.RequestView(request, plan),
+        commands=commands,
+        tally=[(word, tally[word]) for word in wording.OUTCOMES if tally[word]],
+        cells=_cells(plan, commands, outcomes) if len(commands) > MAX_TILES else None,
+        tests=tests,
+        mishaps=[_mishap(service, command) for command in unexplained[:_MISHAPS_SHOWN]],
+        more_mishaps=max(len(unexplained) - _MISHAPS_SHOWN, 0),
+        waits=_waits(service, request, commands, waits_after),
+        timeline=timeline.lay_out(
+            request,
+            plan,
+            commands,
+            shown,
+            service.clock(),
+            is_first=not from_command,
+            is_last=len(shown) == len(attempts),
+        ),
+        attempts=shown,
+        next_attempt=next(iter(attempts[_ATTEMPTS_PER_PAGE:]), None),
+        bundles=_bundles(service, shown),
+        lacks_tests=requests.lacks_tests(request),
+        is_owner=access.owns(visit.known_caller, request.user),
+        is_live=not request.state.final
+        or is_winding_down
+        or (bool(commands) and request.finished_count < request.command_count),
+        retry_key=secrets.token_hex(12),
+    )
+
+
+def _cells(plan: Plan, commands: Sequence[Command], outcomes: Sequence[str]) -> Markup:
+    """A template's loop takes several times as long, which shows with thousands of commands."""
+    base = links.request(commands[0].request_id)
+    is_named = len(plan.submission.command_infos) > 1
+    cells = (
+        f'<a class="{word}" href="{base}/commands/{command.id}" tabindex="{-(command.id > 1)}" '
+        f'title="{escape(label) if is_named else label}: {word}"></a>'
+        for command, word in zip(commands, outcomes, strict=True)
+        for label in [wording.label(plan, command)]
+    )
+    return Markup("".join(cells))
+
+
+def _unexplained(
+    commands: Sequence[Command], outcomes: Sequence[str], tests: results.Page, start: results.Cursor
+) -> list[Command]:
+    """Failures are known to lack a report only among the commands that this page of tests spans."""
+    reported = {row.run.command_id for row in tests.rows}
+    last_id = tests.next.command_id - 1 if tests.next else len(commands)
+    return [
+        command
+        for command, word in zip(commands, outcomes, strict=True)
+        if word == "error"
+        or (
+            word == "failed"
+            and start.command_id <= command.id <= last_id
+            and command.id not in reported
+        )
+    ]
+
+
+def telling_attempt(service: Service, command: Command) -> Attempt | None:
+    """Of its latest attempts, the one that best explains its outcome."""
+    attempts = lookup.latest_attempts(service, command, _ATTEMPTS_SEARCHED)
+    word = wording.outcome(command)
+    alike = [attempt for attempt in attempts if wording.attempt_outcome(attempt) == word]
+    return next(reversed(alike or attempts), None)
+
+
+def _mishap(service: Service, command: Command) -> Mishap:
+    attempt = telling_attempt(service, command)
+    if attempt is None:
+        return Mishap(command, None, "")
+    start = max(attempt.log_bytes - _TAIL_BYTES, 0)
+    data = b"".join(logs.read(service, attempt, start, attempt.log_bytes))
+    lines = wording.plain(data.decode(errors="replace")).rstrip().split("\n")
+    return Mishap(command, attempt, "\n".join(lines[-_TAIL_LINES:]))
+
+
+class Waits(NamedTuple):
+    groups: list[list[why.Wait]]
+    """Neighbours that wait for the same thing, and differ only by their place in the queue."""
+    next_after: int | None
+
+
+def _waits(
+    service: Service, request: Request, commands: Sequence[Command], after_id: int | None
+) -> Waits:
+    def is_waiting(command: Command) -> bool:
+        return command.state in (State.UNKNOWN, State.QUEUED) or (
+            command.state is State.RUNNING and command.run_count > 1
+        )
+
+    def cause(wait: why.Wait) -> tuple[object, ...]:
+        place = wait.explanation.queue_position
+        message = wait.explanation.message.replace(f" number {place or 0:,} ", " ")
+        return wait.command.requirements, message
+
+    first = next(filter(is_waiting, commands[after_id or 0 :]), None)
+    if first is None or request.state.final:
+        return Waits([], None)
+    answer = why.why(service, request.id, first.id - 1, _WAITS_PER_PAGE)
+    has_more = answer.page_token and any(map(is_waiting, commands[answer.page_token :]))
+    groups = [list(group) for _, group in groupby(answer.waits, cause)]
+    return Waits(groups, answer.page_token if has_more else None)
+
+
+def _bundles(
+    service: Service, attempts: Sequence[Attempt]
+) -> list[tuple[Attempt, list[artifact_files.File]]]:
+    """Those of attempts that did not pass first. Each listing is a read, so few have one."""
+    found = [attempt for attempt in attempts if attempt.artifacts and attempt.artifacts.file_count]
+    found.sort(key=lambda attempt: wording.attempt_outcome(attempt) == "passed")
+    small = (a for a in found if a.artifacts and a.artifacts.file_count <= _MAX_FILES_OPENED)
+    files = {a.id: artifact_files.listed(service, a) for a in islice(small, _BUNDLES_OPENED)}
+    return [(attempt, files.get(attempt.id, [])) for attempt in found]
+
+
+@page("POST", REQUEST + "/cancel", USERS, takes=RequestPathSchema)
+def cancel_request(visit: Visit, request_id: int) -> Response:
+    permissions.require_owner(visit.service, visit.known_caller, request_id)
+    cancel.cancel(visit.service, request_id)
+    return see_other(links.request(request_id))
+
+
+@page("POST", REQUEST + "/retry", USERS, takes=RetrySchema)
+def retry_request(visit: Visit, request_id: int, key: str | None = None) -> Response:
+    """The form's key makes a double click one retry."""
+    caller = visit.known_caller
+    permissions.require_owner(visit.service, caller, request_id)
+    return see_other(links.request(retry.retry(visit.service, request_id, key, caller.user)))

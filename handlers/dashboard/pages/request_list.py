@@ -1,0 +1,22 @@
+"""The list of requests."""
+
+from typing import Any
+
+from flask import Response
+
+from handlers.auth import READERS
+from handlers.dashboard.routing import Visit, page
+from handlers.schemas.requests import RequestFilterSchema
+from scheduler import lookup
+
+_PAGE_SIZE = 25
+_MAX_SCAN = 1000  # The page asks again every few seconds.
+
+
+@page("GET", "/requests", READERS, takes=RequestFilterSchema)
+def list_requests(
+    visit: Visit, page_token: lookup.Cursor | None = None, **filters: Any
+) -> Response:
+    wanted = lookup.Filters(**filters)
+    found = lookup.requests(visit.service, wanted, _PAGE_SIZE, page_token, max_scan=_MAX_SCAN)
+    return visit.render("requests.html", wanted=wanted, page=found, is_first=page_token is None)

@@ -1,0 +1,141 @@
+"""The form that submits a request. It is checked by the API's own schema and rules."""
+
+import re
+import secrets
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from flask import Response
+from marshmallow import ValidationError
+
+from handlers.auth import USERS
+from handlers.dashboard import links
+from handlers.dashboard.routing import LOCAL_USER, Visit, page, see_other
+from handlers.schemas.base import describe
+from handlers.schemas.submissions import NewRequestSchema
+from scheduler import submit
+from scheduler.errors import InvalidError
+from scheduler.records.base import digest
+from scheduler.records.submission import Submission
+from scheduler.rules import access, command_lines
+from scheduler.survey import survey
+
+_AS_SENT = (
+    "user",
+    "name",
+    "cluster",
+    "run_target",
+    "shard_count",
+    "run_count",
+    "max_retry_on_test_failures",
+    "priority",
+)
+_LISTS = ("test_bench_attributes", "outputs", "result_patterns")
+_FIELDS = ("command", "kind", "tags", "env_vars", *_AS_SENT, *_LISTS)
+_FIELDS_BY_CAUSE = {name: name for name in _FIELDS} | {
+    "argv": "command",
+    "command_line": "command",
+    "test_environment": "env_vars",
+}
+_COMPLAINT = re.compile(r"(?:command_infos\[0\]\.)?(\w+)(\S*) (.*)", re.DOTALL)
+_SHELL_OPERATORS = ("&&", "||", "|", ">", ">>", "<", "2>&1")
+_SCHEMA = NewRequestSchema()
+
+
+@page("GET", "/submit", USERS)
+def show_form(visit: Visit) -> Response:
+    """The query fills the form in, so a link can stand for a job."""
+    return _form(visit, {name: visit.http.args.get(name, "") for name in _FIELDS}, {})
+
+
+@page("POST", "/submit", USERS)
+def submit_form(visit: Visit) -> Response:
+    caller = visit.known_caller
+    form = {name: visit.http.form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
+    message, complaints = _load(form)
+    if not complaints:
+        user = access.submitter(caller, message.get("user")) or ""
+        submission = msgspec.convert(
+            message | {"user": user, "command_infos": [message]}, Submission
+        )
+        # A double click is one request, but a form that is edited and sent again is another.
+        nonce = visit.http.form.get("key")
+        key = digest(msgspec.json.encode([nonce, form])) if nonce else None
+        try:
+            request_id = submit.submit(visit.service, submission, key, caller.user)
+        except InvalidError as error:
+            complaints = [str(error)]
+        else:
+            return see_other(links.request(request_id))
+    return _form(visit, form, dict(map(_beside_its_field, reversed(complaints))))
+
+
+def _load(form: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """The form as a body of the API, and all that is wrong with it."""
+    complaints = []
+    body: dict[str, Any] = {name: form[name].strip() or None for name in _AS_SENT}
+    body |= {name: _items(form[name], "\n") for name in _LISTS}
+    body["tags"] = _items(form["tags"], ",")
+
+    command = form["command"].replace("\\\n", "").strip()
+    if not command:
+        complaints.append("command is empty; say what to run.")
+    elif form["kind"] == "tradefed":
+        body["command_line"] = command
+    else:
+        try:
+            body["argv"] = command_lines.split(command)
+        except InvalidError as error:
+            complaints.append(f"command {error}")
+        complaints += [
+            f"command has {word}, which needs a shell. Write it as: sh -c '…'"
+            for word in _SHELL_OPERATORS
+            if word in body.get("argv", ()) and f" {word} " in command + " "
+        ]
+
+    if pairs := [line.partition("=") for line in _items(form["env_vars"], "\n")]:
+        body["test_environment"] = {"env_vars": [{"key": k, "value": v} for k, _, v in pairs]}
+        if form["kind"] == "tradefed":
+            complaints.append("env_vars would be ignored by a Tradefed host.")
+        complaints += [
+            f"env_vars[{place}] is not of the form NAME=value."
+            for place, (name, sign, _) in enumerate(pairs)
+            if not (name and sign)
+        ]
+    try:
+        return _SCHEMA.load(body), complaints
+    except ValidationError as error:
+        found = [describe(ValidationError({n: m})) for n, m in error.messages_dict.items()]
+        return {}, complaints + found
+
+
+def _items(text: str, separator: str) -> list[str]:
+    return [item.strip() for item in text.split(separator) if item.strip()]
+
+
+def _beside_its_field(complaint: str) -> tuple[str, str]:
+    """Every refusal begins with the path of its field. One for no field of the form goes on top."""
+    match = _COMPLAINT.fullmatch(complaint)
+    if match is None or match[1] not in _FIELDS_BY_CAUSE:
+        return "", complaint
+    item = re.search(r"\[(\d+)\]", match[2])
+    subject = f"Item {int(item[1]) + 1}" if item else "This"
+    return _FIELDS_BY_CAUSE[match[1]], f"{subject} {match[3]}"
+
+
+def _form(visit: Visit, form: dict[str, str], errors: dict[str, str]) -> Response:
+    loads = [load for load in survey(visit.service).loads if load.devices]
+    if not errors:
+        usual = max(loads, key=lambda load: load.devices.total(), default=None)
+        form["cluster"] = form["cluster"] or (usual.cluster if usual else "default")
+        form["run_target"] = form["run_target"] or (usual.run_target if usual else "local")
+        form["user"] = form["user"] or visit.known_caller.user or LOCAL_USER
+    return visit.render(
+        "submit.html",
+        HTTPStatus.BAD_REQUEST if errors else HTTPStatus.OK,
+        form=form,
+        errors=errors,
+        loads=loads,
+        key=secrets.token_hex(12),
+    )

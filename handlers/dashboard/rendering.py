@@ -1,0 +1,57 @@
+"""Renders templates. Every value is escaped, and no template marks one as safe."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from handlers import auth
+from handlers.dashboard import links, wording
+from scheduler.records.base import digest
+
+_FOLDER = Path(__file__).parent
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def static_files() -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted((_FOLDER / "static").iterdir())}
+
+
+@cache
+def static_version() -> str:
+    """It is part of each static file's path, so that a browser may keep the file for ever."""
+    return digest(b"".join(static_files().values()))[:10]
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {
+        "links": links,
+        "say": wording,
+        "static": f"/static/{static_version()}",
+        "ADMINS": auth.ADMINS,
+        "READERS": auth.READERS,
+        "USERS": auth.USERS,
+    }
+    environment.filters |= {
+        "number": "{:,}".format,
+        "counted": wording.counted,
+        "duration": wording.duration,
+        "size": wording.size,
+        "plain": wording.plain,
+        "cut": wording.cut,
+    }
+    return environment

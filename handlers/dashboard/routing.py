@@ -1,0 +1,84 @@
+"""Declares pages and actions. A GET never changes anything, and a POST needs a form of ours."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from flask import Request, Response
+from marshmallow import ValidationError
+
+from handlers.auth import Roles
+from handlers.dashboard import cookies, rendering
+from handlers.schemas.base import Schema, describe
+from scheduler.errors import InvalidError
+from scheduler.records.access import Caller
+from scheduler.service import Service
+
+View = TypeVar("View", bound=Callable[..., Response])
+
+LOCAL_USER = "local"
+"""Who is said to act on an open server, unless they give a name."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    service: Service
+    http: Request
+    cookie: str
+    """The browser's, or else the one that the reply will give it."""
+    caller: Caller | None = None
+
+    @property
+    def known_caller(self) -> Caller:
+        assert self.caller, "Only a public page is shown without one."
+        return self.caller
+
+    def may(self, roles: Roles) -> bool:
+        return self.caller is not None and self.caller.role in roles
+
+    def render(self, template: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
+        html = rendering.render(
+            template,
+            visit=self,
+            now=self.service.clock(),
+            csrf=cookies.csrf_token(self.cookie),
+            refresh_seconds=self.service.settings.retry_after_seconds,
+            **values,
+        )
+        return Response(html.encode(errors="replace"), status, mimetype="text/html")
+
+
+@dataclass(frozen=True)
+class Page:
+    method: str
+    path: str
+    roles: Roles
+    view: Callable[..., Response]
+    takes: Schema
+
+    def answer(self, visit: Visit, path_values: dict[str, str]) -> Response:
+        """A field that was left empty counts as absent."""
+        given = visit.http.args if self.method == "GET" else visit.http.form
+        try:
+            message = self.takes.load({name: v for name, v in given.items() if v} | path_values)
+        except ValidationError as error:
+            raise InvalidError(describe(error)) from None
+        return self.view(visit, **message)
+
+
+PAGES: list[Page] = []
+
+
+def page(
+    method: str, path: str, roles: Roles, *, takes: type[Schema] = Schema
+) -> Callable[[View], View]:
+    def declare(view: View) -> View:
+        PAGES.append(Page(method, path, roles, view, takes()))
+        return view
+
+    return declare
+
+
+def see_other(path: str) -> Response:
+    return Response(status=HTTPStatus.SEE_OTHER, headers={"Location": path})

@@ -1,0 +1,187 @@
+// The log viewer. It holds a window of the log, so a huge one opens as quickly as a short one.
+//
+// The window is a run of blocks that end at line ends, and then the rest: an unfinished line,
+// which is drawn again as it grows.
+
+import { render } from "./ansi.js";
+
+const PART_BYTES = 64 * 1024;
+const WINDOW_BYTES = 8 * PART_BYTES;
+const NEAR_PIXELS = 24;
+const NEWLINE = 10;
+
+const [view, text, follow, earlier, later, note] = ["view", "text", "follow", "earlier", "later", "note"]
+  .map((name) => document.getElementById(`log-${name}`));
+const { url, refreshSeconds } = document.getElementById("log").dataset;
+const decoder = new TextDecoder();
+const emptyNote = note.textContent;
+
+let blocks = []; // Each has start, end, element, and the style at its end.
+let rest = { start: 0, bytes: new Uint8Array(), element: document.createElement("span") };
+let size = 0;
+let isClosed = false;
+let queue = Promise.resolve();
+let lastTop = 0;
+
+const windowStart = () => blocks[0]?.start ?? rest.start;
+const windowEnd = () => rest.start + rest.bytes.length;
+
+async function read(offset, limit = PART_BYTES) {
+  const query = new URLSearchParams(offset === null ? { limit } : { offset, limit });
+  const response = await fetch(`${url}?${query}`, { signal: AbortSignal.timeout(30_000) });
+  if (!response.ok || response.redirected) throw new Error(`status ${response.status}`);
+  const bytes = new Uint8Array(await response.arrayBuffer());
+  size = Number(response.headers.get("Log-Size"));
+  isClosed = response.headers.get("Log-Closed") === "1";
+  return { start: Number(response.headers.get("Log-Start")), bytes };
+}
+
+// A part from the middle of the log begins in the middle of a line, or even of a character.
+function fromLineStart({ start, bytes }) {
+  const skip = start ? bytes.subarray(0, -1).indexOf(NEWLINE) + 1 : 0;
+  return { start: start + skip, bytes: bytes.subarray(skip) };
+}
+
+function makeBlock(start, bytes, style) {
+  const element = document.createElement("span");
+  style = render(element, decoder.decode(bytes), style);
+  return { start, end: start + bytes.length, element, style };
+}
+
+function append(more) {
+  const bytes = new Uint8Array(rest.bytes.length + more.length);
+  bytes.set(rest.bytes);
+  bytes.set(more, rest.bytes.length);
+  let cut = bytes.lastIndexOf(NEWLINE) + 1;
+  if (bytes.length - cut > PART_BYTES) {
+    // A line without end is cut too, between two characters.
+    for (cut = bytes.length - 1; cut > bytes.length - 4 && bytes[cut] >> 6 === 2; ) cut--;
+  }
+  if (cut) {
+    blocks.push(makeBlock(rest.start, bytes.subarray(0, cut), blocks.at(-1)?.style));
+    rest.element.before(blocks.at(-1).element);
+  }
+  setRest(rest.start + cut, bytes.slice(cut));
+  while (windowEnd() - windowStart() > WINDOW_BYTES) holdingStill(() => blocks.shift().element.remove());
+}
+
+function setRest(start, bytes = new Uint8Array()) {
+  rest = { start, bytes, element: rest.element };
+  rest.element.replaceChildren();
+  // Half of a character or of an escape waits for its other half.
+  const line = new TextDecoder().decode(bytes, { stream: !isClosed }).replace(/\x1b(\[[0-?]*)?$/, "");
+  render(rest.element, line, blocks.at(-1)?.style);
+}
+
+// For a change above what is being read.
+function holdingStill(change) {
+  const fromBottom = view.scrollHeight - view.scrollTop;
+  change();
+  describe();
+  scrollTo(view.scrollHeight - fromBottom);
+}
+
+function scrollTo(top) {
+  view.scrollTop = top;
+  lastTop = view.scrollTop;
+}
+
+async function jump(offset) {
+  const part = fromLineStart(await read(offset));
+  blocks = [];
+  text.replaceChildren(rest.element);
+  setRest(part.start);
+  append(part.bytes);
+  if (offset === 0) scrollTo(0);
+}
+
+async function showEarlier() {
+  const end = windowStart();
+  if (!end) return;
+  const start = Math.max(end - PART_BYTES, 0);
+  const part = fromLineStart(await read(start, end - start));
+  blocks.unshift(makeBlock(part.start, part.bytes));
+  holdingStill(() => text.prepend(blocks[0].element));
+  while (windowEnd() - windowStart() > WINDOW_BYTES) {
+    const last = blocks.pop();
+    last.element.remove();
+    setRest(last.start);
+  }
+}
+
+async function showLater() {
+  const { bytes } = await read(windowEnd());
+  if (bytes.length || isClosed) append(bytes);
+}
+
+async function catchUp() {
+  if (!text.firstChild) await jump(null);
+  else if (!follow.checked) {
+    // Lines are added for someone who reads further up, but none is taken from under them.
+    const hasRoom = windowEnd() - windowStart() + 2 * PART_BYTES < WINDOW_BYTES;
+    await (hasRoom ? showLater() : read(0, 1));
+  } else {
+    await showLater();
+    if (size - windowEnd() > WINDOW_BYTES / 2) await jump(null);
+    while (follow.checked && windowEnd() < size) await showLater();
+  }
+}
+
+function describe() {
+  const power = Math.min(Math.floor(Math.log2(size || 1) / 10), 3);
+  const amount = (size / 1024 ** power).toFixed(power ? 1 : 0);
+  document.getElementById("log-size").textContent = `${amount} ${["B", "KiB", "MiB", "GiB"][power]}`;
+  earlier.hidden = windowStart() === 0;
+  later.hidden = windowEnd() >= size;
+  follow.parentElement.hidden = isClosed;
+  note.textContent = size ? "" : emptyNote || (isClosed ? "It wrote nothing." : "No output yet.");
+}
+
+// One step at a time, since each starts from where the last left the window.
+function run(step) {
+  queue = queue.then(step).then(
+    () => {
+      describe();
+      if (follow.checked) scrollTo(view.scrollHeight);
+      return true;
+    },
+    () => {
+      note.textContent = "The log cannot be read just now.";
+      return false;
+    },
+  );
+  return queue;
+}
+
+async function watch() {
+  const isDone = (!document.hidden || !text.firstChild) && (await run(catchUp)) && isClosed;
+  if (!isDone) setTimeout(watch, refreshSeconds * 1000);
+}
+
+function onClick(id, isFollowing, step) {
+  document.getElementById(id).addEventListener("click", () => {
+    follow.checked = isFollowing;
+    run(step);
+  });
+}
+
+onClick("log-start", false, () => jump(0));
+onClick("log-end", true, () => jump(null));
+onClick("log-earlier", false, showEarlier);
+onClick("log-later", false, showLater);
+follow.addEventListener("change", () => follow.checked && run(catchUp));
+
+view.addEventListener("scroll", () => {
+  const [top, before] = [view.scrollTop, lastTop];
+  lastTop = top;
+  const isAtEnd = view.scrollHeight - top - view.clientHeight < NEAR_PIXELS;
+  if (top < before && !isAtEnd) {
+    follow.checked = false;
+    if (top < NEAR_PIXELS && before >= NEAR_PIXELS) run(showEarlier);
+  } else if (top > before && isAtEnd) {
+    if (later.hidden) follow.checked = true;
+    else run(showLater);
+  }
+});
+
+watch();

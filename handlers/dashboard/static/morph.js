@@ -1,0 +1,54 @@
+// Makes one element like another by changing only what differs, so that focus, selection and
+// scroll positions stay where they are.
+
+// What a person has changed by using the page, which the server knows nothing of.
+const THEIRS = new Set(["open", "tabindex"]);
+
+export function morph(node, model) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== model.nodeValue) node.nodeValue = model.nodeValue;
+  } else if (!node.hasAttribute("data-keep") && !node.isEqualNode(model)) {
+    copyAttributes(node, model);
+    morphChildren(node, model);
+  }
+}
+
+function copyAttributes(node, model) {
+  for (const name of node.getAttributeNames()) {
+    if (!model.hasAttribute(name) && !THEIRS.has(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of model.attributes) {
+    if (node.getAttribute(name) !== value && !THEIRS.has(name)) node.setAttribute(name, value);
+  }
+}
+
+// A control is never turned into another, so a key pressed on Reserve cannot come to mean Release.
+function identity(node) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+  const names = ["id", "href", "action", "data-dialog"];
+  return [node.nodeName, ...names.map((name) => node.getAttribute(name))].join(" ");
+}
+
+function morphChildren(parent, model) {
+  const unused = new Map();
+  for (const child of [...parent.childNodes].reverse()) {
+    const key = identity(child);
+    if (!unused.has(key)) unused.set(key, []);
+    unused.get(key).push(child);
+  }
+  const pairs = [...model.childNodes].map((wanted) => [unused.get(identity(wanted))?.pop(), wanted]);
+  for (const children of unused.values()) children.forEach((child) => child.remove());
+
+  // Moving an element blurs it and resets its scroll, so text is what makes way.
+  let place = parent.firstChild;
+  for (const [child, wanted] of pairs) {
+    if (child?.nodeType === Node.ELEMENT_NODE) {
+      while (place && place !== child && place.nodeType !== Node.ELEMENT_NODE) {
+        place = place.nextSibling;
+      }
+    }
+    if (child && child === place) place = place.nextSibling;
+    else parent.insertBefore(child ?? wanted, place);
+    if (child) morph(child, wanted);
+  }
+}

@@ -1,0 +1,186 @@
+// What every page does: keeps itself up to date, and takes actions without leaving.
+
+import { morph } from "./morph.js";
+
+const main = document.querySelector("main");
+const LOCAL_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const PATIENCE_MS = 30_000;
+let timer;
+let toastTimer;
+let turn = 0; // A reply to an earlier turn is out of date.
+
+function parse(html) {
+  return localise(new DOMParser().parseFromString(html, "text/html"));
+}
+
+function localise(page) {
+  for (const time of page.querySelectorAll("time")) {
+    const text = LOCAL_TIME.format(new Date(time.dateTime));
+    if (time.hasAttribute("data-local")) time.textContent = text;
+    else time.title = text;
+  }
+  return page;
+}
+
+function show(page) {
+  const focused = document.activeElement;
+  const row = focused.closest("main [id]:not(button)");
+  morph(main, page.querySelector("main"));
+  document.title = page.title;
+  if (document.activeElement !== focused) {
+    const heir = focused.isConnected ? focused : row?.querySelector("button, a");
+    heir?.focus({ preventScroll: true });
+  }
+}
+
+function problemOf(page, response) {
+  return page.getElementById("problem")?.textContent ?? `The server answered ${response.status}.`;
+}
+
+function isElsewhere(response) {
+  return response.redirected && new URL(response.url).pathname !== location.pathname;
+}
+
+// A page that is slow to make is asked for less often, so that open tabs cannot load the server.
+function schedule(tookMs = 0) {
+  clearTimeout(timer);
+  const seconds = Number(main.dataset.refreshSeconds);
+  if (seconds) timer = setTimeout(refresh, Math.max(seconds * 1000, Math.min(tookMs * 10, 60_000)));
+}
+
+async function refresh() {
+  if (document.hidden || !main.dataset.refreshSeconds) return;
+  const notice = document.getElementById("offline");
+  const [began, mine] = [performance.now(), ++turn];
+  let trouble = "";
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const page = parse(await response.text());
+    if (mine !== turn) return;
+    if (isElsewhere(response)) return location.replace(response.url);
+    if (response.ok) show(page);
+    else trouble = problemOf(page, response);
+  } catch {
+    trouble = "The server cannot be reached.";
+  }
+  notice.textContent = trouble && `${trouble} This page may be out of date, and will keep trying.`;
+  notice.hidden = !trouble;
+  schedule(performance.now() - began);
+}
+
+function toast(text) {
+  const element = document.getElementById("toast");
+  element.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (element.textContent = ""), 3000 + 50 * text.length);
+}
+
+async function act(form) {
+  if (form.ariaBusy) return;
+  form.ariaBusy = "true";
+  const dialog = form.closest("dialog");
+  const done = form.dataset.done;
+  let problem;
+  try {
+    const body = new URLSearchParams(new FormData(form));
+    const response = await fetch(form.action, { method: "POST", body });
+    if (isElsewhere(response)) return location.assign(response.url);
+    const page = parse(await response.text());
+    if (response.ok) {
+      turn++;
+      dialog?.close();
+      form.reset();
+      if (new URL(response.url).search === location.search) show(page);
+      else location.assign(response.url);
+      schedule();
+      return toast(done);
+    }
+    problem = problemOf(page, response);
+  } catch {
+    problem = "The server did not answer, so this may not have been done.";
+  } finally {
+    form.ariaBusy = null;
+  }
+  if (dialog) complain(dialog, problem);
+  else toast(problem);
+}
+
+function complain(dialog, text) {
+  dialog.querySelector(".complaint")?.remove();
+  const complaint = Object.assign(document.createElement("p"), { className: "complaint" });
+  complaint.role = "alert";
+  complaint.textContent = text;
+  if (text) dialog.querySelector("footer").before(complaint);
+}
+
+function openDialog({ dialog: id, ...values }) {
+  const dialog = document.getElementById(id);
+  const form = dialog.querySelector("form");
+  form.reset();
+  complain(dialog, "");
+  for (const [name, value] of Object.entries(values)) form.elements[name].value = value;
+  const subject = dialog.querySelector("[data-subject]");
+  if (subject) subject.textContent = values.device_serial || values.hostname;
+  dialog.showModal();
+}
+
+// There is no clipboard without TLS, except on loopback.
+async function copy(element) {
+  try {
+    await navigator.clipboard.writeText(element.textContent);
+    toast("Copied.");
+  } catch {
+    getSelection().selectAllChildren(element);
+    toast("Selected. Copy it with your keyboard.");
+  }
+}
+
+// A grid is one stop for Tab. Up and down go to the nearest link in the next row.
+function neighbour(links, from, key) {
+  const at = links.indexOf(from);
+  if (key === "Home" || key === "End") return links.at(key === "Home" ? 0 : -1);
+  if (key === "ArrowLeft" || key === "ArrowRight") return links[at + (key === "ArrowLeft" ? -1 : 1)];
+  if (key !== "ArrowUp" && key !== "ArrowDown") return undefined;
+  const here = from.getBoundingClientRect();
+  const distance = (link) => {
+    const box = link.getBoundingClientRect();
+    const gap = key === "ArrowUp" ? here.top - box.bottom : box.top - here.bottom;
+    return gap < 0 ? Infinity : 1000 * Math.round(gap / 12) + Math.abs(box.left - here.left);
+  };
+  const distances = links.map(distance);
+  const least = Math.min(...distances);
+  return least < Infinity ? links[distances.indexOf(least)] : undefined;
+}
+
+document.addEventListener("keydown", (event) => {
+  const grid = event.target.closest("[data-arrows]");
+  if (!grid || event.altKey || event.ctrlKey || event.metaKey) return;
+  const next = neighbour([...grid.querySelectorAll("a")], event.target, event.key);
+  if (!next) return;
+  event.preventDefault();
+  event.target.setAttribute("tabindex", -1);
+  next.setAttribute("tabindex", 0);
+  next.focus();
+});
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-dialog]")) openDialog(target.dataset);
+  else if (target.matches("[data-close]")) target.closest("dialog").close();
+  else if (target.matches("[data-copy]")) copy(target.previousElementSibling);
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.matches("[data-done]")) {
+    event.preventDefault();
+    act(form);
+  } else if (form.matches("[data-tidy]")) {
+    event.preventDefault();
+    const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+    location.assign(location.pathname + (query.size ? `?${query}` : ""));
+  }
+});
+
+document.addEventListener("visibilitychange", refresh);
+localise(document);
+schedule();

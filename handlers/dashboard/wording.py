@@ -1,0 +1,138 @@
+"""The dashboard's words for states, times and sizes. Outcomes read as on the command line."""
+
+import re
+import shlex
+from datetime import UTC, datetime
+
+from scheduler.lookup import RequestView
+from scheduler.records.attempts import Attempt
+from scheduler.records.base import Timestamp
+from scheduler.records.enums import CancelReason, State, Verdict
+from scheduler.records.fleet import Host
+from scheduler.records.requests import Command, Request
+from scheduler.records.submission import CommandInfo
+from scheduler.rules.expansion import Plan
+from scheduler.rules.explanations import counted as counted
+from scheduler.survey import Use
+
+OUTCOMES = (
+    *("failed", "error", "expired", "canceled", "flaky", "passed"),
+    *("running", "queued", "pending"),
+)
+"""In the order in which people want to hear of them."""
+USES = tuple(Use)
+
+_WORDS: dict[State | Verdict, str] = {each: each.lower() for each in (*State, *Verdict)}
+_WORDS |= {State.UNKNOWN: "pending", State.FATAL: "error"}
+_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_MAX_WORDS = 200
+
+
+def outcome(work: Request | Command) -> str:
+    """One word: the verdict if the tests gave one, and otherwise the state."""
+    if work.verdict and work.verdict is not Verdict.NO_RESULT:
+        return _WORDS[work.verdict]
+    has_expired = work.cancellation and work.cancellation.reason is CancelReason.QUEUE_TIMEOUT
+    return "expired" if has_expired and work.state is State.CANCELED else _WORDS[work.state]
+
+
+def attempt_outcome(attempt: Attempt) -> str:
+    if attempt.state is State.COMPLETED:
+        return "failed" if attempt.report.counts.failing else "passed"
+    return "leased" if attempt.state is State.UNKNOWN else _WORDS[attempt.state]
+
+
+def ending(attempt: Attempt) -> str:
+    """What its host has said of it, in a line."""
+    report, counts = attempt.report, attempt.report.counts
+    tests = ""
+    if counts.failed_test_count:
+        tests = (
+            f"{counts.failed_test_count:,} of {counted(counts.total_test_count, 'test')} failed."
+        )
+    elif counts.total_test_count and not counts.failing:
+        tests = f"{counted(counts.total_test_count, 'test')} ran, and none failed."
+    return (report.error or tests or report.summary or "").strip().partition("\n")[0]
+
+
+def harness(host: Host) -> str:
+    name = "Shardyard worker" if host.is_worker else (host.test_harness or "Tradefed").capitalize()
+    return f"{name} {host.test_harness_version or ''}".strip()
+
+
+def title(view: RequestView) -> str:
+    if view.request.name or view.plan is None:
+        return view.request.name or counted(view.request.command_count, "command")
+    first, *others = view.plan.submission.command_infos
+    more = f" and {len(others):,} more" if others else ""
+    return cut(first.name or command_line(first), 120) + more
+
+
+def command_line(info: CommandInfo) -> str:
+    return info.command_line or joined(info.argv)
+
+
+def joined(words: list[str]) -> str:
+    more = f" … ({len(words) - _MAX_WORDS:,} more)" if len(words) > _MAX_WORDS else ""
+    return shlex.join(words[:_MAX_WORDS]) + more
+
+
+def label(plan: Plan, command: Command) -> str:
+    """What tells a command from the others of its request."""
+    infos = plan.submission.command_infos
+    info = infos[command.info_index]
+    if len(infos) == 1:
+        return f"Shard {command.shard_index}"
+    name = cut(info.name, 60) if info.name else f"Command {command.info_index + 1}"
+    return f"{name}, shard {command.shard_index}" if info.shard_count > 1 else name
+
+
+def elapsed(work: Request | Command | Attempt, now: Timestamp) -> str:
+    """How long it ran, or has been running."""
+    if work.started_at is None:
+        return ""
+    end = (work.ended_at or work.updated_at) if work.state.final else now
+    return duration(end - work.started_at)
+
+
+def duration(seconds: float) -> str:
+    seconds = max(seconds, 0)
+    if seconds < 9.95:
+        return f"{seconds:.1f}s".replace(".0s", "s")
+    whole = round(seconds)
+    for large, small, units in (86400, 3600, "dh"), (3600, 60, "hm"), (60, 1, "ms"):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{units[0]}" + (f" {rest}{units[1]}" if rest else "")
+    return f"{whole}s"
+
+
+def ago(time: Timestamp, now: Timestamp) -> str:
+    seconds = abs(now - time)
+    if seconds < 10:
+        return "just now"
+    span = duration(seconds).partition(" ")[0]
+    return f"{span} ago" if time < now else f"in {span}"
+
+
+def moment(time: Timestamp) -> datetime:
+    return datetime.fromtimestamp(int(time), UTC)
+
+
+def size(count: float) -> str:
+    for unit in "B", "KiB", "MiB", "GiB":
+        if count < 1024:
+            return f"{count:.{int(unit != 'B' and count < 100)}f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"
+
+
+def plain(text: str) -> str:
+    """As a terminal would leave it, without colours."""
+    lines = _ESCAPE.sub("", text).split("\n")
+    return _CONTROL.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
