@@ -12,7 +12,8 @@ from scheduler.records.base import END, SEPARATOR, Timestamp, part, position
 from scheduler.records.controls import Blocklist, Tag
 from scheduler.records.fleet import Host, hosts_by_cluster, hosts_by_run_target
 from scheduler.records.tasks import Requirements, Task
-from scheduler.rules import availability
+from scheduler.rules import availability, misfits
+from scheduler.rules.likeness import Likeness
 from scheduler.rules.matching import Pool
 from scheduler.rules.prospects import Prospects, stale_tags
 from scheduler.store import Ref, Store, Transaction
@@ -90,24 +91,36 @@ class Cluster:
         return [Pool(availability.latest_offer(host), counting=None) for host in self.hosts]
 
     def hosts_that_may_fit(self, wanted: Requirements) -> list[Host]:
-        run_targets = {slot.run_target for group in wanted.groups for slot in group}
         conditions = wanted.groups[0][0].conditions if wanted.slot_count == 1 else ()
         for condition in conditions:
             if (condition.name, condition.operator) == ("device_serial", "="):
-                return self._hosts_by_serial.get(condition.value, [])
-        return [
-            host
-            for host in self.hosts
-            if any(device.run_target in run_targets for device in host.devices.values())
-        ]
+                serial = condition.value
+                return [
+                    host
+                    for host in self.hosts
+                    if serial in host.devices or f"{host.hostname}:{serial}" in host.devices
+                ]
+        return self.hosts
 
-    @cached_property
-    def _hosts_by_serial(self) -> dict[str, list[Host]]:
-        found: dict[str, list[Host]] = {}
-        for host in self.hosts:
-            for device in host.devices.values():
-                found.setdefault(device.device_serial, []).append(host)
-        return found
+    def kinds_of_host(self, task: Task) -> list[list[Host]]:
+        """The hosts that may fit. The task stands with each as with the first of its kind."""
+        likeness = Likeness(task.requirements)
+        avoided = task.avoid.hostname if task.avoid else None
+        kinds: dict[object, list[Host]] = {}
+        for host in self.hosts_that_may_fit(task.requirements):
+            kind: object = host.hostname
+            if not (host.controls or host.hold or host.hostname == avoided):
+                kind = host.drain is None, self._is_blocked(host), likeness.of_host(host)
+            kinds.setdefault(kind, []).append(host)
+        return list(kinds.values())
+
+    def ruled_out(self, wanted: Requirements) -> list[misfits.RuledOut]:
+        return misfits.ruled_out(wanted, Likeness(wanted).pools(self.hosts))
+
+    def _is_blocked(self, host: Host) -> bool:
+        if host.lab_name not in self._blocked:
+            self._blocked[host.lab_name] = is_blocked(self._store, host)
+        return self._blocked[host.lab_name]
 
     def prospects(self, host: Host) -> Prospects:
         if host.hostname not in self._prospects:
@@ -122,9 +135,7 @@ class Cluster:
                 tag = self._tag_named(name)
                 return structs.replace(tag, held=tag.held - dropped[name])
 
-            if host.lab_name not in self._blocked:
-                self._blocked[host.lab_name] = is_blocked(self._store, host)
-            blocked = self._blocked[host.lab_name]
+            blocked = self._is_blocked(host)
             self._prospects[host.hostname] = with_hold(
                 self._store, Prospects(offer, host, tag_named, self.now, is_blocked=blocked)
             )

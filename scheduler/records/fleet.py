@@ -65,8 +65,8 @@ class Recovery(Value, kw_only=True):
     since: Timestamp
 
 
-class DeviceInfo(Value, kw_only=True):
-    """A device as its host describes it."""
+class DeviceInfo(Value, kw_only=True, gc=False):
+    """A device as its host describes it. They are read by the thousand, and are in no cycle."""
 
     device_serial: str = ""
     run_target: str | None = None
