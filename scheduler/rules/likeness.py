@@ -51,7 +51,7 @@ class Likeness:
     def of_host(self, host: Host) -> Hashable:
         """Equal for hosts that would fare alike if none had any control, hold or drain."""
         alone: list[int] = []
-        groups = defaultdict(list)
+        groups: dict[str, list[int]] = defaultdict(list)
         for device, looks in zip(host.devices.values(), self._looks(host), strict=True):
             role = self._roles.get((looks, device.state))
             if role is None:
@@ -69,7 +69,7 @@ class Likeness:
             means = self._means(host)
             for device, looks in zip(host.devices.values(), self._looks(host), strict=True):
                 # The names of its dimensions are what a mistyped name is compared with.
-                kind = means, looks, *[pair.key for pair in device.extra_info]
+                kind: Hashable = means, looks, *[pair.key for pair in device.extra_info]
                 kinds[kind].append(device)
                 first_hosts.setdefault(kind, host)
         pools = []

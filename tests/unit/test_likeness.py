@@ -41,8 +41,11 @@ def some_host(chance, number):
             build_id=chance.choice(["b1", "c2", "unknown"]),
             battery_level=chance.choice(["20", "80", None]),
             extra_info=chance.choice(
-                [[], [Pair(key="os", value=chance.choice(["13", "14"]))]]
-                + [[Pair(key="build_id", value="b1")]]
+                [
+                    [],
+                    [Pair(key="os", value=chance.choice(["13", "14"]))],
+                    [Pair(key="build_id", value="b1")],
+                ]
             ),
         )
         for place in range(chance.randint(1, 2))
