@@ -3,13 +3,17 @@
 Google's libraries are an extra, and slow to load, so they are imported only when they are used.
 """
 
+import multiprocessing
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from typing import TypeVar
 
 from flask import Flask
 from werkzeug.test import create_environ, run_wsgi_app
 
+from handlers import replies
 from handlers.api.queues import QUEUE_ROOT
 from handlers.app import create_app
 from handlers.auth import FROM_QUEUE
@@ -24,6 +28,8 @@ from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.sqlite import SqliteStore
 
+T = TypeVar("T")
+
 
 def open_store(settings: Settings) -> Store:
     if settings.keeps_records_in_folder:
@@ -31,6 +37,23 @@ def open_store(settings: Settings) -> Store:
     with _gcp_extra():
         from handlers import google_cloud
     return google_cloud.open_store()
+
+
+def before_fork(settings: Settings, use: Callable[[Store], T]) -> T:
+    """Checks the settings and uses the store, for a process that will go on to fork.
+
+    gRPC does not survive a fork, so Datastore is used from a child. `use` must be picklable.
+    """
+    check(settings)
+    if settings.keeps_records_in_folder:
+        return _use_store(settings, use)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_use_store, settings, use).result()
+
+
+def _use_store(settings: Settings, use: Callable[[Store], T]) -> T:
+    with closing(open_store(settings)) as store:
+        return use(store)
 
 
 def open_service(
@@ -47,6 +70,7 @@ def open_service(
         queue = LocalQueue(lambda name, payload: deliver(app, name, payload))
     service = Service(settings, open_store(settings), blobs, queue, clock)
     app = create_app(service)
+    replies.hold_within_limit(app, service)
     return service, app
 
 

@@ -7,7 +7,7 @@ because its reply or the outcome of its commit was lost, finds the attempts that
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -33,6 +33,7 @@ _SEARCH_SECONDS = 5
 _CONNECTION_CHECK_SECONDS = 1
 _TASKS_PER_COMMIT = 50
 _MAX_ROUNDS = 40
+_SPECIFICATIONS_PER_TASK = 4  # A task gives its words as argv, as a quoted line and as files.
 _ATTEMPT_IDS = uuid.UUID("0b6f5d0e-6f0c-4c59-9d0b-5a1f0c8e7d42")
 
 
@@ -136,7 +137,7 @@ class _Call:
         for _ in range(_MAX_ROUNDS):
             room = _TASKS_PER_COMMIT if wanted is None else wanted - len(self._opened)
             chooser = Chooser(service, self._offer, host, give_up_at)
-            choices = list(chooser.choices(min(room, _TASKS_PER_COMMIT)))
+            choices = list(self._within_reply(chooser.choices(min(room, _TASKS_PER_COMMIT))))
             self.is_picky = chooser.is_picky
             if not choices and (
                 chooser.prospects.hold == host.hold or not self._offer.device_infos
@@ -152,6 +153,20 @@ class _Call:
                 break
             self._offer = _with_allocated(self._offer, host, opened)
         return True
+
+    def _within_reply(self, choices: Iterable[Choice]) -> Iterator[Choice]:
+        """As many as the reply is sure to hold, but one at least. The host asks again for more."""
+        limit, plans = self._service.settings.max_reply_bytes, self._service.plans
+        if limit is None:
+            yield from choices
+            return
+        used_bytes = sum(plans.size_bytes(attempt.request_id) for attempt, _ in self._opened)
+        for choice in choices:
+            is_first = not used_bytes
+            used_bytes += plans.size_bytes(choice.task.request_id)
+            if used_bytes * _SPECIFICATIONS_PER_TASK > limit and not is_first:
+                return
+            yield choice
 
     def _untag(self, tx: Transaction) -> Host:
         host = fleet.note_offer(self._service, tx, self._offer)

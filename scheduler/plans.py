@@ -38,23 +38,30 @@ class Plans:
             self._blobs.write(specification.blob, encoded)
         return specification
 
-    def _remember(self, specification: Specification, plan: Plan) -> Plan:
-        size = min(specification.size_bytes + _ENTRY_OVERHEAD_BYTES, _CACHE_BYTES)
-        with self._lock:
-            self._cache[specification.request_id] = plan, size
-        return plan
-
     def get(self, request_id: int, tx: Transaction | None = None) -> Plan:
+        return self._load(request_id, tx)[0]
+
+    def size_bytes(self, request_id: int) -> int:
+        """A little more than the request's specification takes as JSON."""
+        return self._load(request_id, None)[1]
+
+    def _load(self, request_id: int, tx: Transaction | None) -> tuple[Plan, int]:
         with self._lock:
             if cached := self._cache.get(request_id):
-                return cached[0]
+                return cached
         specification = (tx or self._store).get(Specification, str(request_id))
         if specification is None:
             raise NotFoundError(f"There is no request {request_id}.")
         submission = specification.submission or msgspec.json.decode(
             self._blobs.read(specification.blob or ""), type=Submission
         )
-        return self._remember(specification, Plan(submission))
+        entry = (
+            Plan(submission),
+            min(specification.size_bytes + _ENTRY_OVERHEAD_BYTES, _CACHE_BYTES),
+        )
+        with self._lock:
+            self._cache[request_id] = entry
+        return entry
 
     def get_small(self, request_ids: Iterable[int]) -> dict[int, Plan]:
         """For a list of requests, in one read. Those kept as blobs are left out."""

@@ -1,10 +1,14 @@
-"""Finds, starts and stops the two emulators of Datastore in the Google Cloud SDK."""
+"""Finds, starts and stops the two emulators of Datastore in the Google Cloud SDK.
+
+Run as a program, it only says whether anything that the tests need of the SDK is missing.
+"""
 
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from functools import cache
@@ -50,6 +54,24 @@ def sdk_root():
     return Path(subprocess.check_output(command, text=True).strip())
 
 
+def sdk_part(component, *path):
+    if not (part := sdk_root().joinpath("platform", *path)).exists():
+        raise MissingToolError(f"Run: gcloud components install {component}")
+    return part
+
+
+def app_engine_sdk():
+    return sdk_part("app-engine-python", "google_appengine")
+
+
+def emulator_program(name):
+    component = f"cloud-{name}-emulator"
+    program = sdk_part(component, component, f"cloud_{name}_emulator")
+    if not shutil.which("java") or _fails(["java", "-version"]):  # macOS has a stub.
+        raise MissingToolError("The emulators need Java, which is not on PATH.")
+    return program
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -59,11 +81,7 @@ class Emulator:
     """`datastore` is quick and enforces index.yaml. `firestore` locks and limits like the real."""
 
     def __init__(self, name, folder):
-        program = sdk_root() / "platform" / f"cloud-{name}-emulator" / f"cloud_{name}_emulator"
-        if not program.exists():
-            raise MissingToolError(f"Run: gcloud components install cloud-{name}-emulator")
-        if not shutil.which("java") or _fails(["java", "-version"]):  # macOS has a stub.
-            raise MissingToolError("The emulators need Java, which is not on PATH.")
+        program = emulator_program(name)
         port = free_port()
         self.address = f"127.0.0.1:{port}"
         self._command = [program, "start", "--host=127.0.0.1", f"--port={port}", *_OPTIONS[name]]
@@ -128,3 +146,12 @@ class Emulator:
 
 def _fails(command):
     return subprocess.run(command, capture_output=True).returncode != 0
+
+
+if __name__ == "__main__":
+    try:
+        app_engine_sdk()
+        for each in _OPTIONS:
+            emulator_program(each)
+    except MissingToolError as error:
+        sys.exit(str(error))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.cloud.emulators import Emulator, MissingToolError, sdk_root
+from tests.cloud.emulators import Emulator, MissingToolError, app_engine_sdk, sdk_root
 from tests.cloud.guard import Guard
 
 _refused_hosts = []
@@ -55,6 +55,7 @@ def _skipping_without_tools():
 @pytest.fixture(scope="session")
 def sdk():
     with _skipping_without_tools():
+        app_engine_sdk()
         return sdk_root()
 
 

@@ -5,6 +5,7 @@ import json
 import msgspec
 from webtest import TestApp
 
+from handlers import replies
 from handlers.app import create_app
 from handlers.backends import deliver
 from scheduler import timeouts, tokens
@@ -64,6 +65,7 @@ class Lab:
         self.queue = PromptQueue(lambda name, payload: deliver(app, name, payload))
         self.service = Service(Settings(**settings), store, blobs, self.queue, lambda: self.now)
         app = create_app(self.service)
+        replies.hold_within_limit(app, self.service)
         self.app = TestApp(app)
 
     def configure(self, **settings):

@@ -1,0 +1,20 @@
+# Each queue's handler is /_ah/queue/NAME. No retry limit is set: a task is tried until it succeeds.
+queue:
+  - name: test-request-queue
+    rate: 50/s
+    bucket_size: 100
+    max_concurrent_requests: 32
+    retry_parameters: {min_backoff_seconds: 1, max_backoff_seconds: 60}
+
+  - name: request-sync-queue
+    rate: 50/s
+    bucket_size: 100
+    max_concurrent_requests: 32
+    retry_parameters: {min_backoff_seconds: 1, max_backoff_seconds: 60}
+
+  # These events have lost to contention once, so few are let at their requests together.
+  - name: command-event-queue
+    rate: 20/s
+    bucket_size: 20
+    max_concurrent_requests: 4
+    retry_parameters: {min_backoff_seconds: 1, max_backoff_seconds: 30}

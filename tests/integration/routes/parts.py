@@ -1,0 +1,3 @@
+from tests.integration.routes import READ, R
+
+ROLES = {f"GET {R}/parts": READ}
