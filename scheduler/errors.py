@@ -37,5 +37,17 @@ class ContentionError(UnavailableError):
     """A transaction kept losing to others. One that reads fewer records may get through."""
 
 
+class BusyError(SchedulerError):
+    """The caller is past a quota. The same call will be taken later."""
+
+    def __init__(self, message: str, retry_after_seconds: float) -> None:
+        super().__init__(message)
+        self.retry_after_seconds = retry_after_seconds
+
+
+class FullError(BusyError):
+    """There is no room for more bytes, until some are deleted."""
+
+
 class StartupError(SchedulerError):
     """The service cannot start with these settings or this data."""

@@ -63,6 +63,11 @@ class Plans:
             self._cache[request_id] = entry
         return entry
 
+    def forget(self, request_id: int) -> None:
+        """For a request that has been deleted."""
+        with self._lock:
+            self._cache.pop(request_id, None)
+
     def get_small(self, request_ids: Iterable[int]) -> dict[int, Plan]:
         """For a list of requests, in one read. Those kept as blobs are left out."""
         found = self._store.get_existing(Specification, map(str, request_ids))

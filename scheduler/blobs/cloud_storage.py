@@ -5,7 +5,7 @@ goes with the same bytes, which makes a write safe to repeat.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from google.api_core.exceptions import GoogleAPIError, NotFound
 from google.auth.exceptions import GoogleAuthError
@@ -17,6 +17,7 @@ from scheduler.blobs.port import Blobs
 from scheduler.errors import NotFoundError, UnavailableError
 
 _TIMEOUT_SECONDS = 10
+_NAMES_ONLY = "items(name),nextPageToken"
 _RETRY = DEFAULT_RETRY.with_delay(initial=0.1, maximum=1).with_timeout(3)
 
 
@@ -37,6 +38,17 @@ class CloudStorageBlobs(Blobs):
                 return bytes(blob.download_as_bytes(timeout=_TIMEOUT_SECONDS, retry=_RETRY))
             except NotFound:
                 raise NotFoundError(f"The blob {name} is missing from the bucket.") from None
+
+    def delete(self, name: str) -> None:
+        with self._passing_faults("delete from"), suppress(NotFound):
+            self._bucket.delete_blob(name, timeout=_TIMEOUT_SECONDS, retry=_RETRY)
+
+    def names(self, prefix: str) -> Iterator[str]:
+        with self._passing_faults("list"):
+            for blob in self._bucket.list_blobs(
+                prefix=prefix, fields=_NAMES_ONLY, timeout=_TIMEOUT_SECONDS, retry=_RETRY
+            ):
+                yield blob.name
 
     @contextmanager
     def _passing_faults(self, verb: str) -> Iterator[None]:

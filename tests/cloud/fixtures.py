@@ -9,7 +9,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.cloud.emulators import Emulator, MissingToolError, app_engine_sdk, sdk_root
+from tests.cloud.emulators import (
+    PROJECT,
+    Emulator,
+    MissingToolError,
+    app_engine_sdk,
+    free_port,
+    sdk_root,
+)
 from tests.cloud.guard import Guard
 
 _refused_hosts = []
@@ -82,3 +89,16 @@ def emulator(store_name, request):
     running = request.getfixturevalue(f"{store_name}_emulator")
     running.reset()
     return running
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty Cloud Storage emulator, and what points a process at it. It needs no SDK."""
+    from gcp_storage_emulator.server import create_server
+
+    port = free_port()
+    with create_server("127.0.0.1", port, in_memory=True, default_bucket=f"{PROJECT}.appspot.com"):
+        variables = {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}"}
+        for name, value in (variables | {"GOOGLE_CLOUD_PROJECT": PROJECT}).items():
+            monkeypatch.setenv(name, value)
+        yield variables

@@ -4,6 +4,8 @@
     a plain field        a property of its own type, unindexed; left out while it is the default
     any other field      JSON text, unindexed
     index_NAME           the record's positions in that index: the only properties that are indexed
+    format_version       the version of the format, and
+    format_json          the fields that are JSON, which a later version may no longer know
 
 Times stay floats, because Datastore's timestamps would round them to the microsecond.
 """
@@ -17,6 +19,8 @@ import google.cloud.ndb as ndb
 import msgspec
 from msgspec import inspect
 
+from scheduler.errors import UnavailableError
+from scheduler.records import formats
 from scheduler.records.base import INDEXES, SEPARATOR, Index, R, Record
 
 MAX_INDEXED_BYTES = 1500
@@ -71,8 +75,11 @@ def to_entity(record: Record) -> ndb.Model:
     kind = type(record)
     entity = model(kind)(key=key(kind, record.key))
     nested = _nested_fields(kind)
-    for name, value in msgspec.to_builtins(record, builtin_types=[bytes]).items():
+    fields = msgspec.to_builtins(record, builtin_types=[bytes])
+    for name, value in fields.items():
         setattr(entity, name, msgspec.json.encode(value).decode() if name in nested else value)
+    entity.format_version = formats.current_version()
+    entity.format_json = " ".join(name for name in fields if name in nested)
     spread = zlib.crc32(record.key.encode())
     for index in INDEXES[kind]:
         bucket = buckets(index)[spread % len(buckets(index))]
@@ -83,10 +90,23 @@ def to_entity(record: Record) -> ndb.Model:
 def to_record(kind: type[R], entity: ndb.Model) -> R:
     """Properties that the record has no field for are passed over: a newer version wrote them."""
     fields = entity.to_dict()
+    if (version := fields.pop("format_version")) != formats.current_version():
+        return _upgraded(kind, fields, version)
     for name, field_type in _nested_fields(kind).items():
         if name in fields:
             fields[name] = msgspec.json.decode(fields[name], type=field_type)
     return msgspec.convert(fields, kind)
+
+
+def _upgraded(kind: type[R], fields: formats.Fields, version: int) -> R:
+    if version > formats.current_version():  # While a deployment is under way, both versions run.
+        raise UnavailableError(
+            f"A {kind.__name__} has format {version}, from a newer Shardyard than this one."
+        )
+    for name in fields.pop("format_json").split():
+        fields[name] = msgspec.json.decode(fields[name])
+    plain = {name: value for name, value in fields.items() if not name.startswith("index_")}
+    return formats.upgraded(kind, msgspec.to_builtins(plain), version)
 
 
 @cache
