@@ -18,3 +18,10 @@ queue:
     bucket_size: 20
     max_concurrent_requests: 4
     retry_parameters: {min_backoff_seconds: 1, max_backoff_seconds: 30}
+
+  # A slow receiver can hold a call for many seconds, and must not keep the others waiting.
+  - name: notification-queue
+    rate: 100/s
+    bucket_size: 200
+    max_concurrent_requests: 64
+    retry_parameters: {min_backoff_seconds: 1, max_backoff_seconds: 60}

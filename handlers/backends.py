@@ -68,7 +68,12 @@ def open_service(
     else:
         blobs = FolderBlobs(DataFolder(settings.data).blobs)
         queue = LocalQueue(lambda name, payload: deliver(app, name, payload))
-    service = Service(settings, open_store(settings), blobs, queue, clock)
+    topics = None
+    if settings.pubsub:
+        with _gcp_extra():
+            from handlers import google_cloud
+        topics = google_cloud.open_topics()
+    service = Service(settings, open_store(settings), blobs, queue, clock, topics)
     app = create_app(service)
     replies.hold_within_limit(app, service)
     return service, app
@@ -76,7 +81,7 @@ def open_service(
 
 def check(settings: Settings) -> None:
     """Raises `StartupError` if Google Cloud is to be used and cannot be. Safe before a fork."""
-    if settings.backend == "gcp":
+    if settings.backend == "gcp" or settings.pubsub:
         with _gcp_extra():
             from handlers import google_cloud
         google_cloud.check(settings)

@@ -17,11 +17,13 @@ from handlers.api.queues import QUEUE_ROOT
 from scheduler.blobs.cloud_storage import CloudStorageBlobs
 from scheduler.errors import StartupError
 from scheduler.queue.cloud_tasks import CloudTasksQueue
+from scheduler.receivers import Topics
 from scheduler.settings import Settings
 from scheduler.store.datastore import DatastoreStore
 
 _DATASTORE_EMULATOR = "DATASTORE_EMULATOR_HOST"
 _TASKS_EMULATOR = "CLOUD_TASKS_EMULATOR_HOST"
+_PUBSUB_EMULATOR = "PUBSUB_EMULATOR_HOST"
 _STORAGE_EMULATOR = "STORAGE_EMULATOR_HOST"  # The client library reads this one too.
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1)]  # A page of records can pass 4 MiB.
@@ -30,9 +32,12 @@ _CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1)]  # A page of record
 def check(settings: Settings) -> None:
     """Raises `StartupError` for whatever would keep a port from opening. It opens none."""
     _project()
-    for emulator in _DATASTORE_EMULATOR, _TASKS_EMULATOR, _STORAGE_EMULATOR:
-        _credentials(emulator)
-    _tasks_location(settings)
+    if settings.pubsub:
+        _credentials(_PUBSUB_EMULATOR)
+    if settings.backend == "gcp":
+        for emulator in _DATASTORE_EMULATOR, _TASKS_EMULATOR, _STORAGE_EMULATOR:
+            _credentials(emulator)
+        _tasks_location(settings)
 
 
 def open_store() -> DatastoreStore:
@@ -50,6 +55,13 @@ def open_blobs(settings: Settings) -> CloudStorageBlobs:
     project = _project()
     client = StorageClient(project, _credentials(_STORAGE_EMULATOR))
     return CloudStorageBlobs(client.bucket(settings.bucket or f"{project}.appspot.com"))
+
+
+def open_topics() -> Topics:
+    from scheduler.receivers.pubsub import PubSubTopics  # Slow to load, and seldom used.
+
+    project = _project()
+    return PubSubTopics(_channel("pubsub.googleapis.com", _PUBSUB_EMULATOR), project)
 
 
 def emulator_channel(address: str) -> grpc.Channel:

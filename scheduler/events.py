@@ -15,12 +15,12 @@ from msgspec import structs
 
 from scheduler import kept_events, results
 from scheduler.errors import ContentionError
-from scheduler.lifecycle import Lifecycle
+from scheduler.lifecycle import Lifecycle, request_refs
 from scheduler.records.access import Caller
 from scheduler.records.attempts import Attempt, Event, KeptEvents, Progress
 from scheduler.records.base import Timestamp
 from scheduler.records.enums import State
-from scheduler.records.requests import Command, Request
+from scheduler.records.requests import Command
 from scheduler.records.tasks import Task
 from scheduler.rules import access, attempts, progress
 from scheduler.service import Service
@@ -123,7 +123,7 @@ def _refs(request_id: int, event: Event) -> Iterator[Ref]:
     yield Command, event.task_id.rpartition("-")[0]
     if event.type != attempts.HEARTBEAT:
         yield Task, event.task_id
-        yield Request, str(request_id)
+        yield from request_refs(request_id)
 
 
 def _counts(caller: Caller, attempt: Attempt, event: Event) -> bool:

@@ -18,11 +18,11 @@ from scheduler import census, fleet, healing, tags
 from scheduler.chooser import Choice, Chooser
 from scheduler.errors import UnavailableError
 from scheduler.events import timeout_seconds
-from scheduler.lifecycle import Lifecycle
+from scheduler.lifecycle import Lifecycle, request_refs
 from scheduler.lookup import CommandView
 from scheduler.records.attempts import Attempt
 from scheduler.records.fleet import ALLOCATED, Host, Offer, host_key
-from scheduler.records.requests import Command, Request
+from scheduler.records.requests import Command
 from scheduler.records.tasks import Task
 from scheduler.rules import availability, prospects, turns
 from scheduler.service import Service
@@ -180,7 +180,7 @@ class _Call:
         next_id = self._attempt_id(len(self._opened))
         refs: list[Ref] = [(Attempt, next_id), (Host, host_key(self._offer.hostname))]
         for each, _ in choices:
-            refs += [(Task, each.key), (Command, each.command_key), (Request, str(each.request_id))]
+            refs += [(Task, each.key), (Command, each.command_key), *request_refs(each.request_id)]
         tx.prefetch(refs + census.blocklist_refs(scanned.host))
         if tx.get(Attempt, next_id):
             return None
