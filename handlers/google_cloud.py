@@ -42,7 +42,9 @@ def check(settings: Settings) -> None:
 
 def open_store() -> DatastoreStore:
     project = _project()
-    return DatastoreStore(_channel("datastore.googleapis.com", _DATASTORE_EMULATOR), project)
+    channel = _channel("datastore.googleapis.com", _DATASTORE_EMULATOR)
+    # The address does not say which emulator it is, and this way suits both.
+    return DatastoreStore(channel, project, begins_apart=bool(os.environ.get(_DATASTORE_EMULATOR)))
 
 
 def open_queue(settings: Settings) -> CloudTasksQueue:

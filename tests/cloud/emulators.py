@@ -82,6 +82,7 @@ class Emulator:
 
     def __init__(self, name, folder):
         program = emulator_program(name)
+        self._name = name
         port = free_port()
         self.address = f"127.0.0.1:{port}"
         self._command = [program, "start", "--host=127.0.0.1", f"--port={port}", *_OPTIONS[name]]
@@ -137,7 +138,7 @@ class Emulator:
         from scheduler.store.datastore import DatastoreStore
 
         channel = grpc.intercept_channel(emulator_channel(self.address), *interceptors)
-        return DatastoreStore(channel, PROJECT)
+        return DatastoreStore(channel, PROJECT, begins_apart=self._name == "firestore")
 
     def empty_store(self, *interceptors):
         self.reset()
@@ -151,6 +152,7 @@ def _fails(command):
 if __name__ == "__main__":
     try:
         app_engine_sdk()
+        sdk_part("pubsub-emulator", "pubsub-emulator")
         for each in _OPTIONS:
             emulator_program(each)
     except MissingToolError as error:

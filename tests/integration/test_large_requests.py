@@ -26,6 +26,7 @@ def assert_fits_any_store(commits):
     assert max(map(sum, sizes)) < 4_000_000
 
 
+@pytest.mark.firestore
 def test_2000_commands_are_expanded_at_once_then_released_and_canceled_in_steps(lab, watched):
     lab.queue.paused = True
     request_id = lab.submit(*[info(shard_count=20)] * 100)
@@ -85,12 +86,14 @@ def test_a_release_in_steps_stops_at_the_limit_on_concurrent_commands(lab):
     assert counts(lab, request_id) == {"QUEUED": 260, "UNKNOWN": 40}
 
 
+@pytest.mark.firestore
 def test_tasks_with_large_requirements_are_released_in_smaller_steps(lab, watched):
     bulky = info(shard_count=20, run_count=20, test_bench_attributes=["note=" + "x" * 7000])
     assert counts(lab, lab.submit(bulky, bulky)) == {"QUEUED": 40}
     assert_fits_any_store(watched.commits)
 
 
+@pytest.mark.firestore
 def test_a_body_of_exactly_the_limit_is_taken_and_outlives_the_process(lab, watched, store, blobs):
     def body(line):
         return json.dumps({"user": "ada", **info(command_line=line)}).encode()

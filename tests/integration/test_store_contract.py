@@ -10,6 +10,8 @@ from scheduler.records.enums import State
 from scheduler.records.fleet import Host, hosts_by_deadline
 from scheduler.records.requests import Request, requests_by_age, requests_by_state, requests_by_user
 
+pytestmark = pytest.mark.firestore
+
 
 def request(number, user="ada", **fields):
     times = {"created_at": 1000.25 + number, "updated_at": 1000.25 + number}

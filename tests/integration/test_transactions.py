@@ -85,6 +85,7 @@ def test_every_transaction_may_run_again_after_it_has_committed(lab, watched):
     assert column(attempts, "state") == ["COMPLETED", "ERROR", "COMPLETED", "COMPLETED"]
 
 
+@pytest.mark.firestore
 def test_sixteen_racing_hosts_never_share_a_task(lab, store, blobs):
     request_id = lab.submit(argv_info(shard_count=48))
     # Servers that share only the store, so that nothing but its transactions keeps them apart.
@@ -103,9 +104,12 @@ def test_sixteen_racing_hosts_never_share_a_task(lab, store, blobs):
     assert sorted(pick(attempt, "task_id", "hostname") for attempt in attempts) == sorted(leased)
 
 
+@pytest.mark.firestore
 def test_racing_completions_release_exactly_as_many_commands_as_they_end(lab):
     request_id = lab.submit(info(shard_count=10), max_concurrent_tasks=4)
     tasks = lab.lease(*devices(10))
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lab.report, tasks * 2))
+    while lab.get("admin/outbox"):  # Those that kept losing go through the queue.
+        lab.wait(2)
     assert lab.command_states(request_id) == ["COMPLETED"] * 4 + ["QUEUED"] * 4 + ["UNKNOWN"] * 2

@@ -10,6 +10,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -20,6 +21,7 @@ from scheduler.errors import ContentionError
 from scheduler.records.base import END, Index, R, Record
 from scheduler.store.datastore import entities
 from scheduler.store.datastore.stub import InterruptedCallError, Stub
+from scheduler.store.datastore.turns import Turns
 from scheduler.store.port import Entry, Ref, Store, Transaction
 
 T = TypeVar("T")
@@ -45,10 +47,11 @@ class _Client(NamedTuple):
 
 
 class DatastoreStore(Store):
-    def __init__(self, channel: grpc.Channel, project: str) -> None:
+    def __init__(self, channel: grpc.Channel, project: str, *, begins_apart: bool = False) -> None:
         """The channel carries the credentials, and is closed with the store."""
         self._channel = channel
-        self._client = _Client(Stub(channel), project)
+        self._client = _Client(Stub(channel, begins_apart=begins_apart), project)
+        self._turns = Turns()
         self._ids_lock = threading.Lock()
         self._unused_ids: list[int] = []
 
@@ -56,15 +59,32 @@ class DatastoreStore(Store):
         self._channel.close()
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
+        return self._retrying(lambda: self._try(body))
+
+    def _try(self, body: Callable[[Transaction], T]) -> T:
+        has_read = False
+
+        def fetch(refs: Sequence[Ref]) -> list[Record | None]:
+            nonlocal has_read
+            if not has_read:
+                has_read = True
+                turn.enter_context(self._turns.take(refs))
+            return _fetch(refs)
+
         def run() -> T:
-            tx = Transaction(_fetch)
             result = body(tx)
             writes = tx.writes.items()
             ndb.put_multi([entities.to_entity(record) for _, record in writes if record])
             ndb.delete_multi([entities.key(*ref) for ref, record in writes if record is None])
             return result
 
-        return self._retrying(lambda: cast("T", ndb.transaction(run, retries=0)))
+        tx = Transaction(fetch)
+        with ExitStack() as turn:
+            try:
+                return cast("T", ndb.transaction(run, retries=0))
+            except ContentionError:
+                self._turns.note_loss(tx.writes)
+                raise
 
     def fetch(self, refs: Sequence[Ref]) -> Sequence[Record | None]:
         return self._retrying(lambda: _fetch(refs))

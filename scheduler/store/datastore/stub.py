@@ -2,7 +2,8 @@
 
 - Every call has a deadline. ndb gives none to a transaction's begin, commit and rollback.
 - A transaction begins in its first lookup, or in its commit if it reads nothing. That is a round
-  trip fewer, and the API offers it for that purpose.
+  trip fewer, and the API offers it for that purpose. The Firestore emulator never frees the locks
+  of such a lookup, so there a transaction `begins_apart`, in a call of its own.
 - Failures leave as the scheduler's errors. ndb does not know them, so it repeats nothing by itself.
 """
 
@@ -52,7 +53,8 @@ class _Method(NamedTuple):
 class Stub:
     """Takes the place of `ndb.Client.stub`. Safe to share between threads."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
+    def __init__(self, channel: grpc.Channel, *, begins_apart: bool) -> None:
+        self._begins_apart = begins_apart
         self._transport = DatastoreGrpcTransport(channel=channel)
         self._begun: dict[bytes, bytes] = {}
         """Datastore's id of each open transaction, by the one that ndb was given."""
@@ -63,8 +65,14 @@ class Stub:
         self.commit = _Method(self._commit)
         self.rollback = _Method(self._rollback)
 
-    def _begin_transaction(self, _request: object, _metadata: _Metadata) -> Any:
-        return types.BeginTransactionResponse(transaction=uuid.uuid4().bytes)
+    def _begin_transaction(
+        self, request: types.BeginTransactionRequest, metadata: _Metadata
+    ) -> Any:
+        alias = uuid.uuid4().bytes
+        if self._begins_apart:
+            begun = _send(self._transport.begin_transaction, request, metadata)
+            self._begun[alias] = begun.transaction
+        return types.BeginTransactionResponse(transaction=alias)
 
     def _lookup(self, request: types.LookupRequest, metadata: _Metadata) -> Any:
         alias = request.read_options.transaction
