@@ -16,6 +16,7 @@ from msgspec import Struct
 from shardyard.client.files.artifacts import Artifacts
 from shardyard.client.files.remote import Remote, artifacts_path
 from shardyard.client.files.transfer import OnProgress, unwatched
+from shardyard.client.fleet import Fleet
 from shardyard.client.job import Job, login_name
 from shardyard.client.messages import (
     Attempt,
@@ -92,6 +93,11 @@ class Client:
     def transport(self) -> Transport:
         """For calls that this class has no method for."""
         return self._transport
+
+    @property
+    def fleet(self) -> Fleet:
+        """The lab's hosts and devices."""
+        return Fleet(self._transport)
 
     @property
     def server(self) -> str:

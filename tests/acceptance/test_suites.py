@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import signal
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -89,6 +90,37 @@ def test_artifacts_are_kept_from_a_task_that_is_stopped(lab, tmp_path, ending):
 
     artifacts = lab.client.artifacts(lab.attempts(request_id)[0])
     assert b"".join(artifacts.read("trace")) == b"partial\n"
+
+
+@pytest.mark.parametrize(("member", "verdict"), [("in/a", "PASSED"), ("../../a", "NO_RESULT")])
+def test_a_managed_request_runs_and_its_archives_stay_inside(lab, member, verdict):
+    with zipfile.ZipFile(lab.folder / "r.zip", "w") as archive:
+        archive.writestr(member, "fetched ")
+    body = {
+        "type": "MANAGED",
+        "test_resources": [{"url": (lab.folder / "r.zip").as_uri(), "decompress": True}],
+        "test_environment": {
+            "env_vars": [{"key": "WORD", "value": "told"}],
+            "setup_scripts": ["cp in/a kept.txt"],
+            "output_file_patterns": [r".*\.txt"],
+        },
+        "command_infos": [
+            {
+                "argv": ["sh", "-c", "echo $WORD >>kept.txt"],
+                "cluster": "default",
+                "run_target": "local",
+            }
+        ],
+    }
+
+    request_id = lab.client.submit(body)
+
+    assert lab.client.wait(request_id).verdict == verdict
+    (attempt,) = lab.attempts(request_id)
+    if verdict == "PASSED":
+        assert b"".join(lab.client.artifacts(attempt).read("kept.txt")) == b"fetched told\n"
+    else:
+        assert "not inside the folder" in attempt.error
 
 
 def test_bad_tests_are_listed_merged_and_retried(lab, tmp_path):

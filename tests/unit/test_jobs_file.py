@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -80,6 +82,17 @@ def test_a_job_beats_the_command_line_which_beats_the_defaults():
     assert second.label(None) == "job 2"
 
 
+def test_the_manuals_jobs_file_is_sound(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "suites.md").read_text()
+    (example,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    for path in map(Path, ["src/a.py", "tests/test_a.py"]):
+        path.parent.mkdir()
+        path.touch()
+
+    assert [order.label(None) for order in read(example)] == ["unit", "smoke/sdk_version>=34"]
+
+
 BOMB = "x-0: &a0 {k: v}\n" + "".join(
     f"x-{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)
 )
@@ -112,6 +125,7 @@ BOMB = "x-0: &a0 {k: v}\n" + "".join(
         ("jobs:\n- command: a\n  command: b", "'command' is given twice in the mapping at line 2"),
         ('{"jobs": [], "jobs": []}', "'jobs' is given twice"),
         ("jobs:\n\t- command: a", "Indent with spaces"),
+        ("jobs:\n- name:\xa0a\n  command: b", "no-break space"),
         ('{"jobs": [\n{"command": "a"}', "Line 2"),
         ('{"jobs": [{"command": "\\ud800"}]}', "does not stand for text"),
         ("jobs: !!python/object:os.system {}", "Line 1"),

@@ -1,12 +1,14 @@
 """Reports in each runner's dialect, in each encoding, and broken or hostile ones."""
 
 import codecs
+import io
 import itertools
 import tracemalloc
+from xml.etree import ElementTree
 
 import pytest
 
-from shardyard.junit import reader
+from shardyard.junit import reader, writer
 from shardyard.junit.cases import parse_seconds
 from shardyard.junit.sources import Sources
 
@@ -151,6 +153,20 @@ def test_long_output_is_cut_and_hides_no_failure():
     assert (case.outcome.name, case.message) == ("FAILED", "late")
     assert case.element.findtext("system-out").endswith("x\n[The rest is cut.]")
     assert peak_bytes < 8 << 20
+
+
+def test_a_merged_report_says_what_its_parts_did_in_the_commonest_dialect():
+    parts = [PYTEST, GRADLE, SUREFIRE, GOOGLETEST, JEST, NESTED]
+
+    writer.write((case for part in parts for case in read(part)), merged := io.BytesIO())
+
+    assert told(merged.getvalue()) == [line for part in parts for line in told(part)]
+    root = ElementTree.fromstring(merged.getvalue())
+    totals = [int(root.get(name)) for name in ("tests", "failures", "errors", "skipped")]
+    marks = ["", "[failure]", "[error]", "[skipped]"]
+    assert totals == [len(root.findall(f"testsuite/testcase{mark}")) for mark in marks]
+    assert (totals, root.get("time")) == ([14, 5, 2, 2], "1235.021")
+    assert "printed" in root.findtext("testsuite[@name='acme.SumTest']/system-out")
 
 
 PATHS = [

@@ -38,7 +38,9 @@ def read(file: BinaryIO) -> object:
     try:
         # JSON is not quite YAML: it may be indented with tabs, and escapes emoji differently.
         try:
-            value = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_mapping)
+            value = json.loads(
+                text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_mapping
+            )
         except json.JSONDecodeError as error:
             value = _from_yaml(text, error)
         json.dumps(value, ensure_ascii=False).encode()
@@ -51,7 +53,7 @@ def read(file: BinaryIO) -> object:
 
 def _from_yaml(text: str, json_error: json.JSONDecodeError) -> object:
     as_json = f"Line {json_error.lineno}, column {json_error.colno}: {json_error.msg}."
-    looks_like_json = text.lstrip().startswith("{")
+    looks_like_json = text.lstrip().startswith(("{", "//"))
     if len(text) > _MAX_YAML_CHARACTERS:
         raise MistakeError(as_json if looks_like_json else "YAML may have 1 MiB at most. Use JSON.")
     try:
@@ -61,7 +63,7 @@ def _from_yaml(text: str, json_error: json.JSONDecodeError) -> object:
         _check(root)
         return loader.construct_document(root)
     except yaml.YAMLError as error:
-        raise MistakeError(as_json if looks_like_json else _complaint(error)) from None
+        raise MistakeError(as_json if looks_like_json else _complaint(error, text)) from None
 
 
 def _check(root: yaml.Node) -> None:
@@ -93,9 +95,13 @@ def _refuse_repeats(keys: Iterable[str], where: str) -> None:
             raise MistakeError(f"The key {key!r} is given twice in {where}.")
 
 
-def _complaint(error: yaml.YAMLError) -> str:
+def _complaint(error: yaml.YAMLError, text: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
         return f"{str(error).splitlines()[0].capitalize()}."
     problem = ", ".join(filter(None, [error.context, error.problem]))
-    hint = "Indent with spaces." if "'\\t'" in problem else "A value with : { or * may need quotes."
+    hint = "A value with : { or * may need quotes."
+    if "'\\t'" in problem:
+        hint = "Indent with spaces."
+    elif "\N{NO-BREAK SPACE}" in text:
+        hint = "The file has a no-break space, which YAML does not take for a space."
     return f"Line {mark.line + 1}, column {mark.column + 1}: {problem}. {hint}"
