@@ -9,10 +9,12 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from http import HTTPStatus
 from typing import IO, TYPE_CHECKING, Self, TypeVar
 
 from msgspec import Struct
 
+from shardyard.client.errors import RefusedError
 from shardyard.client.files.artifacts import Artifacts
 from shardyard.client.files.remote import Remote, artifacts_path
 from shardyard.client.files.transfer import OnProgress, unwatched
@@ -49,6 +51,10 @@ class _Submitted(Struct):
 
 class _RequestPage(Struct):
     requests: list[Request] = []
+
+
+class _RequestPart(Request, kw_only=True):
+    page_token: str | None = None
 
 
 class _CommandPage(Struct):
@@ -198,7 +204,21 @@ class Client:
 
     def request(self, request_id: str) -> Request:
         """The request with all its commands and attempts. For progress, `status` is cheaper."""
-        return self._get(Request, api_path("requests", request_id))
+        try:
+            return self._get(Request, api_path("requests", request_id))
+        except RefusedError as error:
+            if error.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                raise
+        path = api_path("requests", request_id, "parts")
+        parts = [self._get(_RequestPart, path)]
+        while page_token := parts[-1].page_token:
+            parts.append(self._get(_RequestPart, path, {"page_token": page_token}))
+        # The summary is the first part's, so that it never calls final what a part shows running.
+        summary = {name: getattr(parts[0], name) for name in Request.__struct_fields__}
+        whole = Request(**summary)
+        whole.commands = [each for part in parts for each in part.commands]
+        whole.command_attempts = [each for part in parts for each in part.command_attempts]
+        return whole
 
     def requests(
         self,
