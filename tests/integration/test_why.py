@@ -116,6 +116,18 @@ def test_a_device_out_of_service_is_named_with_the_cause(lab, path, body, reason
     assert words in wait["message"]
 
 
+def test_hosts_that_look_alike_are_each_counted_under_their_own_obstacle(lab):
+    for number in range(7):
+        listed = device(f"A{number}", state="Allocated"), device(f"B{number}", "ibis")
+        lab.snapshot(*listed, hostname=f"rack{number}", lab_name="south" if number else "north")
+    lab.post("deviceBlocklists", {"lab_name": "north"})
+    lab.post("hosts/rack2/drain")
+    lab.post("hosts/rack3/drain")
+    lab.post("devices/A4/quarantine")
+    counts = {each["reason"]: each["device_count"] for each in only_wait(lab)["fitting_devices"]}
+    assert counts == {"BUSY": "3", "DRAINING": "2", "QUARANTINED": "1", "BLOCKED": "1"}
+
+
 def test_a_silent_hosts_device_is_offline_rather_than_unfit(lab):
     lab.snapshot(A)
     lab.wait(3601)
@@ -136,7 +148,7 @@ def test_a_command_that_hosts_keep_handing_back_shows_their_error(lab):
 def test_it_says_could_run_exactly_when_a_lease_would_succeed(lab, seed):
     chance = random.Random(seed)
     outcomes = []
-    for number in range(15):
+    for number in range(16):
         name = f"world{number}"
         devices = [
             device(
@@ -148,9 +160,9 @@ def test_it_says_could_run_exactly_when_a_lease_would_succeed(lab, seed):
             )
             for n in range(3)
         ]
-        offer = {"hostname": name, "cluster": name}
+        offer = {"hostname": name, "cluster": name, "lab_name": name}
         lab.snapshot(*devices, **offer)
-        _disturb(lab, chance, devices, offer)
+        _disturb(lab, chance, number % 8, devices, offer)
         lab.snapshot(*devices, **offer)
 
         wanted = info(
@@ -172,9 +184,9 @@ def test_it_says_could_run_exactly_when_a_lease_would_succeed(lab, seed):
     assert set(outcomes) == {True, False}
 
 
-def _disturb(lab, chance, devices, offer):
+def _disturb(lab, chance, way, devices, offer):
     name, serial = offer["hostname"], chance.choice(devices)["device_serial"]
-    match chance.randrange(6):
+    match way:
         case 0:
             lab.post(f"hosts/{name}/drain")
         case 1:
@@ -186,3 +198,11 @@ def _disturb(lab, chance, devices, offer):
             lab.submit(info(cluster=name), affinity_tag=chance.choice([name, "other" + name]))
             for task in lab.lease(*devices, **offer):
                 lab.report(task, chance.choice(["InvocationStarted", "InvocationCompleted"]))
+        case 5:
+            lab.post("deviceBlocklists", {"lab_name": name})
+        case 6:  # Holds a free device for an older task that also needs a busy one.
+            for each, state in zip(devices, ["Allocated", "Available", "Unavailable"], strict=True):
+                each |= {"run_target": "heron", "state": state, "group_name": None}
+            lab.submit(info(cluster=name, run_target="heron;heron"))
+            lab.now += chance.choice([60, 60, 0])
+            lab.lease(*devices, **offer)

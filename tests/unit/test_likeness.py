@@ -32,11 +32,13 @@ CONDITIONS = [
 
 
 def some_host(chance, number):
+    """Every other one has only free devices of one run target, so that many are nearly alike."""
+    variety = None if number % 2 else 1
     devices = [
         DeviceInfo(
             device_serial=chance.choice([f"PX-{number}-{place}"] * 3 + [f"null-device-{place}"]),
-            run_target=chance.choice(["heron", "heron", "heron", "ibis", None]),
-            state=chance.choice(["Available", "Available", "Allocated", "Gone"]),
+            run_target=chance.choice(["heron", "heron", "ibis", None][:variety]),
+            state=chance.choice(["Available", "Allocated", "Gone"][:variety]),
             group_name=chance.choice([None, "g", f"g{number}"]),
             build_id=chance.choice(["b1", "c2", "unknown"]),
             battery_level=chance.choice(["20", "80", None]),
