@@ -7,25 +7,42 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 _STOP_SECONDS = 30
+
+
+class Running(NamedTuple):
+    url: str
+    process: psutil.Process
 
 
 @contextmanager
 def server(folder: Path) -> Iterator[str]:
     """Yields its URL."""
+    with measured_server(folder) as running:
+        yield running.url
+
+
+@contextmanager
+def measured_server(folder: Path) -> Iterator[Running]:
+    """With the process that serves, which is a child of the one that was started."""
+    folder.mkdir(exist_ok=True)
     with _shardyard(folder, "serve", "--port", "0", "--data", "data") as process:
         assert process.stdout
         announcement = re.search(r"http://\S+", process.stdout.readline())
         if announcement is None:
             raise RuntimeError(f"The server did not start. {(folder / 'serve.log').read_text()}")
-        yield announcement[0]
+        yield Running(announcement[0], psutil.Process(process.pid).children()[0])
 
 
 @contextmanager
-def worker(folder: Path, url: str, slots: int) -> Iterator[None]:
-    with _shardyard(folder, "worker", "--server", url, "--slots", str(slots), "--work-dir", "work"):
-        yield
+def worker(folder: Path, url: str, slots: int) -> Iterator[psutil.Process]:
+    options = ["--server", url, "--slots", str(slots), "--work-dir", "work", "--engine", "none"]
+    with _shardyard(folder, "worker", *options) as process:
+        yield psutil.Process(process.pid)
 
 
 @contextmanager

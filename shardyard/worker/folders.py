@@ -97,7 +97,10 @@ class WorkFolder:
 
     def prepare(self) -> None:
         """Makes the folder, and refuses one that would not keep the task user in its place."""
+        is_new = not self.root.exists()
         self._create()
+        if is_new:
+            (self.root / ".gitignore").write_text("*\n")  # `run --input .` heeds it too.
         if user := self._task_user:
             for folder in self.root, self._attempts:
                 if folder.stat().st_uid != os.geteuid() or user.can_write(folder):

@@ -22,6 +22,7 @@ from shardyard.client.host import HostClient
 
 PATIENCE_SECONDS = 40
 SHARDYARD = [sys.executable, "-m", "shardyard"]
+STAND_INS = Path(__file__).with_name("stand_ins")
 QUICK_SETTINGS = {"SHARDYARD_SWEEP_SECONDS": "0.1", "SHARDYARD_HEARTBEAT_SECONDS": "0.2"}
 
 T = TypeVar("T")

@@ -1,0 +1,50 @@
+"""The worker's TOML file."""
+
+import pytest
+
+from shardyard import SettingError
+from shardyard.cli.options import duration
+from shardyard.worker import config_file
+
+DEVICE = '[[devices]]\nserial = "B1"\nrun_target = "board"\n'
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "worker.toml").write_bytes(text.encode(encoding))
+    return config_file.read(tmp_path / "worker.toml", duration)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_however_it_was_saved(tmp_path, encoding):
+    text = DEVICE + 'env = { BAUD = 115200, NAME = "Zoë" }\nafter = "x"\nafter_timeout = "2m"\n'
+
+    (device,) = read(tmp_path, text.replace("\n", "\r\n"), encoding).devices
+
+    assert device.care.env == {"BAUD": "115200", "NAME": "Zoë"}
+    assert device.care.after == ("after", ["/bin/sh", "-c", "x"], 120)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DEVICE + "befor = 'x'", "devices[0].befor is not a key here; the nearest is before."),
+        (DEVICE + DEVICE, 'devices[1].serial is "B1", as an earlier device\'s is.'),
+        ("[[devices]]\nserial = 7", "devices[0].run_target is missing."),
+        (
+            "[devices]\nserial = 'a'",
+            "must be a list of tables; begin each with [[devices]].",
+        ),
+        (DEVICE + "health = ['./absent']", "devices[0].health runs ./absent, which is not found"),
+        (DEVICE + "health_timeout = 'soon'", "devices[0].health_timeout is wrong: 'soon' is not"),
+        (DEVICE + "env = { A = [1] }", "devices[0].env.A must be text or a number."),
+        ("[adb]\nserial = 'a'", "adb.serial is not a key here"),
+        ("env = {", "is not valid TOML"),
+        ("#" * 2**21, "is over 1 MiB"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
+    with pytest.raises(SettingError) as refusal:
+        read(tmp_path, text)
+
+    assert message in str(refusal.value)
