@@ -1,0 +1,52 @@
+"""What a token adds to an event call, over real HTTP.
+
+Two servers take the same calls in turn: one is open, and the other needs a host's token.
+"""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from bench.harness import Figure, interleave, processes, ratio
+from scheduler import tokens
+from scheduler.data_folder import DataFolder
+from scheduler.records.access import Caller, Role
+from scheduler.store.sqlite import SqliteStore
+from shardyard import Client, Job
+from shardyard.client.host import Device, Event, HostClient
+
+ROUNDS = 3000
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    with closing(SqliteStore(DataFolder(folder / "closed" / "data").database)) as store:
+        user, host = (
+            tokens.create(store, Caller(role=role, user="bench"), time.time())
+            for role in (Role.USER, Role.HOST)
+        )
+    with ExitStack() as stack:
+        with_token = _event_call(stack, folder / "closed", user, host)
+        without = _event_call(stack, folder / "open", None, None)
+        yield ratio(
+            "with a token, against none", *interleave(with_token, without, ROUNDS), "ms", 1.05
+        )
+
+
+def _event_call(
+    stack: ExitStack, folder: Path, user_token: str | None, host_token: str | None
+) -> Callable[[], float]:
+    url = stack.enter_context(processes.server(folder))
+    stack.enter_context(Client(url, user_token)).submit(Job(["true"]))
+    host = stack.enter_context(
+        closing(HostClient(url, host_token, hostname="h", cluster="default"))
+    )
+    [task] = host.lease([Device("h:0", "local")], lease_id=str(uuid.uuid4()), wait_seconds=10).tasks
+
+    def call() -> float:
+        began_at = time.perf_counter()
+        host.report(Event("TestRunInProgress"), [task])
+        return 1000 * (time.perf_counter() - began_at)
+
+    return call
