@@ -12,8 +12,9 @@ from typing import IO
 
 from scheduler.blobs.folder import write_durably
 from scheduler.errors import StartupError
+from scheduler.records import formats
+from scheduler.store import migrations
 
-FORMAT_VERSION = 1
 _LOCK_WAIT_SECONDS = 2  # A server that was just killed takes a moment to let go.
 
 
@@ -37,17 +38,29 @@ class DataFolder:
         return os.path.lexists(Path(path).expanduser() / "FORMAT")
 
     def _check_format(self) -> None:
-        marker = self.path / "FORMAT"
+        marker, current = self.path / "FORMAT", formats.current_version()
         if not marker.exists():
-            write_durably(marker, b"%d\n" % FORMAT_VERSION)
+            if not self.path.exists():
+                write_durably(self.path / ".gitignore", b"*\n")  # `run --input .` heeds it too.
+            self._mark()
         text = marker.read_bytes().strip()
         if not (text.isdigit() and len(text) < 10 and int(text) > 0):
-            raise StartupError(f"{marker} should hold a format version, such as {FORMAT_VERSION}.")
-        if int(text) > FORMAT_VERSION:
+            raise StartupError(f"{marker} should hold a format version, such as {current}.")
+        if int(text) > current:
             raise StartupError(
                 f"The data folder {self.path} is in format {int(text)}, which is newer than the "
-                f"format {FORMAT_VERSION} that this Shardyard reads. Upgrade Shardyard."
+                f"format {current} that this Shardyard reads. Upgrade Shardyard."
             )
+        self._version = int(text)
+
+    def _mark(self) -> None:
+        write_durably(self.path / "FORMAT", b"%d\n" % formats.current_version())
+
+    def upgrade(self) -> None:
+        """Brings it to the current format. Only the holder of the lock may."""
+        migrations.migrate(self.database)
+        if self._version < formats.current_version():
+            self._mark()
 
     def lock(self) -> IO[bytes]:
         """Claims the folder for one server, until every process has closed the returned file."""

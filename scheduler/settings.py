@@ -16,6 +16,7 @@ MIB = 1024 * 1024
 # paid for, and a reply may have 32 MB.
 _GCP_DEFAULTS = {
     "store": "datastore",
+    "log_format": "json",
     "max_waiters": 0,
     "retry_after_seconds": 5,
     "sweep_seconds": 60,
@@ -33,6 +34,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     bucket: str = ""
     tasks_location: str = ""
     pubsub: bool = False
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["info", "warning", "error"] = "info"
     require_tokens: bool = False
     behind_proxy: bool = False
 
@@ -46,8 +49,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     avoid_seconds: Seconds = 30
     trial_after_seconds: Seconds = 3600
     placement_check_seconds: Seconds = 5
-    max_waiters: Annotated[int, Meta(ge=0, le=10_000)] = 256
+    max_waiters: Annotated[int, Meta(ge=0, le=10_000)] = 1024
     retry_after_seconds: Seconds = 2
+
+    max_queued_commands: Size = 250_000
+    max_calls_per_minute: Size = 60_000
+    max_stored_bytes: Size = 1024 * 1024 * MIB
+    slow_client_seconds: Seconds = 10
+    retention_days: Annotated[float, Meta(ge=0, le=36_500)] = 0
 
     max_body_bytes: Size = 4 * MIB
     max_reply_bytes: Size | None = None

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from scheduler.gate import Signal
 from scheduler.records.fleet import Offer
 from scheduler.records.tasks import Requirements, Task
 from scheduler.rules.matching import Pool
@@ -19,7 +20,7 @@ class Poll:
 
     def __init__(self, offer: Offer) -> None:
         self.offer = offer
-        self.signal = threading.Event()
+        self.signal = Signal()
         self.ended = False
         self.unclaimed = Pool(offer)
         """The devices for which no task has woken it yet."""
@@ -109,12 +110,12 @@ class Watchers:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._lock = threading.Lock()
-        self._signals: dict[threading.Event, int] = {}
+        self._signals: dict[Signal, int] = {}
 
     @contextmanager
-    def hold(self, request_id: int) -> Iterator[threading.Event | None]:
+    def hold(self, request_id: int) -> Iterator[Signal | None]:
         """Yields what is set when the request changes, or None if the call is not to be held."""
-        signal = threading.Event()
+        signal = Signal()
         with self._lock:
             if has_room := len(self._signals) < self._limit:
                 self._signals[signal] = request_id

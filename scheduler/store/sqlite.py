@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from scheduler.errors import StartupError, UnavailableError
+from scheduler.records import formats
 from scheduler.records.base import END, INDEXES, Index, R, Record
 from scheduler.store.port import Entry, Ref, Store, Transaction
 
@@ -45,6 +46,8 @@ END;
 CREATE TRIGGER IF NOT EXISTS index_deleted AFTER DELETE ON records BEGIN
     DELETE FROM entries WHERE entry IN (SELECT value FROM json_each(old.entries));
 END;
+
+PRAGMA user_version = {version};
 COMMIT;
 """
 _FETCH = """SELECT ref, body FROM records WHERE ref IN (SELECT value FROM json_each(?))"""
@@ -80,9 +83,19 @@ class SqliteStore(Store):
             self._writer = self._connect()
         except sqlite3.Error as error:
             raise StartupError(f"Cannot open the database {path}: {error}.") from error
-        self._writer.executescript(_SCHEMA)
+        self._check_version()
         self._last_id: int = self._writer.execute("SELECT last_id FROM ids").fetchone()[0]
         self._stored_id = self._last_id
+
+    def _check_version(self) -> None:
+        current = formats.current_version()
+        version = self._writer.execute("PRAGMA user_version").fetchone()[0]
+        if version == 0:
+            self._writer.executescript(_SCHEMA.format(version=current))
+        elif version != current:
+            self._writer.close()
+            advice = "Start the server to upgrade it" if version < current else "Upgrade Shardyard"
+            raise StartupError(f"{self._path} is in format {version}, not {current}. {advice}.")
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -157,7 +170,7 @@ class SqliteStore(Store):
         tx = Transaction(lambda refs: _fetch(self._writer, refs))
         try:
             job.result = job.body(tx)
-            rows = [_row(record) for record in tx.writes.values() if record is not None]
+            rows = [row_of(record) for record in tx.writes.values() if record is not None]
         except sqlite3.Error:
             raise  # SQLite may have rolled the whole group back.
         except Exception as error:
@@ -212,7 +225,8 @@ def _fetch(connection: sqlite3.Connection, refs: Sequence[Ref]) -> list[Record |
     ]
 
 
-def _row(record: Record) -> tuple[str, str, str]:
+def row_of(record: Record) -> tuple[str, str, str]:
+    """Its name, its body and its index entries."""
     kind = type(record)
     entries = [
         _index_prefix(index) + entry for index in INDEXES[kind] for entry in index.entries(record)

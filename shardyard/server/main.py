@@ -5,12 +5,14 @@ that retry. Gunicorn's main process only supervises that one.
 """
 
 import os
+import resource
 import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -18,17 +20,21 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
-from handlers.backends import open_service, open_store
+from handlers import logs
+from handlers.backends import before_fork, open_service
 from scheduler import tokens
 from scheduler.data_folder import DataFolder
 from scheduler.service import Service
 from scheduler.settings import Settings
+from scheduler.store import Store
 from scheduler.sweeper import Sweeper
-from shardyard.server import logs
 from shardyard.server.listener import Address, Listener
 from shardyard.server.local_worker import HOSTNAME, LocalWorker, WorkerOptions
+from shardyard.server.threads import MAX_SLOW_CLIENTS, GuardedWorker, GunicornLogger
 
-_WORKING_THREADS = 32
+# Threads are made as they are needed.
+_WORKING_THREADS = 2 * MAX_SLOW_CLIENTS
+_IDLE_CONNECTIONS = 5000
 
 
 @dataclass(frozen=True)
@@ -46,9 +52,11 @@ def serve(
     on_ready: Callable[[Ready], None],
 ) -> None:
     """Exits when told to stop. Raises `StartupError` before it has started anything."""
-    logs.configure()
+    logs.configure(settings.log_format == "json", settings.log_level)
+    _allow_many_files()
     folder = DataFolder(settings.data)
     with folder.lock():
+        folder.upgrade()
         listener = Listener(address)
         if not listener.is_loopback:
             settings = msgspec.structs.replace(settings, require_tokens=True)
@@ -56,11 +64,9 @@ def serve(
             worker_options.check(is_reachable=settings.behind_proxy or not listener.is_loopback)
 
         worker = None
-        with closing(open_store(settings)) as store:
-            has_tokens = tokens.ever_made(store)
-            if worker_options:
-                token = tokens.create_for_local_worker(store, HOSTNAME, time.time())
-                worker = LocalWorker(listener, token, worker_options.arguments(folder.path))
+        has_tokens, token = before_fork(settings, partial(_read_tokens, bool(worker_options)))
+        if worker_options and token:
+            worker = LocalWorker(listener, token, worker_options.arguments(folder.path))
         ready = Ready(
             url=listener.url,
             is_open=not (has_tokens or settings.tokens_required),
@@ -68,6 +74,20 @@ def serve(
             is_exposed_without_tls=not (listener.is_loopback or listener.tls),
         )
         _Supervisor(_Server(settings, listener, worker, lambda: on_ready(ready))).run()
+
+
+def _read_tokens(has_worker: bool, store: Store) -> tuple[bool, str | None]:
+    """Whether any was ever made, and one for the local worker."""
+    token = tokens.create_for_local_worker(store, HOSTNAME, time.time()) if has_worker else None
+    return tokens.ever_made(store), token
+
+
+def _allow_many_files() -> None:
+    """Every connection is a file, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(65536, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
@@ -90,15 +110,16 @@ class _Server(BaseApplication):  # type: ignore[misc]
 
     def load_config(self) -> None:
         threads = 2 * self._settings.max_waiters + _WORKING_THREADS  # Lease polls, status calls.
+        GuardedWorker.patience_seconds = self._settings.slow_client_seconds
         options = {
             "bind": f"fd://{self._listener.socket.detach()}",
-            "worker_class": "gthread",
+            "worker_class": GuardedWorker,
             "workers": 1,
             "threads": threads,
-            "worker_connections": threads + 2000,
+            "worker_connections": threads + _IDLE_CONNECTIONS,
             "keepalive": 75,
             "graceful_timeout": 10,
-            "logger_class": logs.GunicornLogger,
+            "logger_class": GunicornLogger,
             "control_socket_disable": True,
             "forwarded_allow_ips": "",
             "post_worker_init": self._start,

@@ -1,0 +1,76 @@
+"""Takes a SQLite database from the format that it is in to the current one.
+
+Each numbered step is one transaction, after a copy of the database as it was. So a step that fails
+or is cut off changes nothing, and there is always a way back. Blobs never change, and need none.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from scheduler.errors import StartupError
+from scheduler.records import formats
+from scheduler.records.base import Record
+from scheduler.store.sqlite import row_of
+
+log = logging.getLogger(__name__)
+
+SCHEMA_CHANGES: dict[int, list[str]] = {}
+"""By the version that they lead to, the statements of those steps that change the tables."""
+
+_PAGE_SIZE = 1000
+
+
+def migrate(path: Path) -> None:
+    try:
+        with closing(sqlite3.connect(path, isolation_level=None)) as database:
+            stored = database.execute("PRAGMA user_version").fetchone()[0]
+            for version in range(stored, formats.current_version()) if stored else ():
+                backup = path.with_name(f"before-format-{version + 1}.sqlite3")
+                log.warning("Upgrading from format %d, after a copy to %s.", version, backup)
+                copy(path, backup)
+                with database:
+                    database.execute("BEGIN IMMEDIATE")
+                    _step(database, version + 1)
+    except (sqlite3.Error, OSError, msgspec.MsgspecError) as error:
+        raise StartupError(f"Cannot upgrade {path}, which is unharmed: {error}.") from error
+
+
+def copy(source: Path, target: Path) -> None:
+    """As of one moment, while others go on writing."""
+    target.unlink(missing_ok=True)
+    target.touch(0o600)
+    with closing(sqlite3.connect(source)) as database, closing(sqlite3.connect(target)) as other:
+        database.backup(other)
+
+
+def _step(database: sqlite3.Connection, version: int) -> None:
+    for statement in SCHEMA_CHANGES.get(version, ()):
+        database.execute(statement)
+    for kind, change in formats.STEPS[version - 2].items():
+        for ref, body in _rows(database, kind):
+            changed = msgspec.json.encode(change(msgspec.json.decode(body))).decode()
+            database.execute("UPDATE records SET body = ? WHERE ref = ?", [changed, ref])
+    if version == formats.current_version():  # Only now can today's indexes read the records.
+        for record_type in kinds(Record):
+            for ref, body in _rows(database, record_type.__name__):
+                _, _, entries = row_of(msgspec.json.decode(body, type=record_type))
+                database.execute("UPDATE records SET entries = ? WHERE ref = ?", [entries, ref])
+    database.execute(f"PRAGMA user_version = {version}")
+
+
+def _rows(database: sqlite3.Connection, kind: str) -> Iterator[tuple[str, str]]:
+    query = "SELECT ref, body FROM records WHERE ref > ? AND ref < ? ORDER BY ref LIMIT ?"
+    after = kind
+    while rows := database.execute(query, [after, f"{kind}!", _PAGE_SIZE]).fetchall():
+        yield from rows
+        after = rows[-1][0]
+
+
+def kinds(base: type[Record]) -> Iterator[type[Record]]:
+    for kind in base.__subclasses__():
+        yield from (kind, *kinds(kind))
