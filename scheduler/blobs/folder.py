@@ -1,7 +1,10 @@
 """Blobs as files in a folder."""
 
+import fcntl
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from scheduler.blobs.port import Blobs
@@ -26,6 +29,37 @@ class FolderBlobs(Blobs):
         except OSError as error:
             raise UnavailableError(f"Cannot read the data folder: {error.strerror}.") from error
 
+    def delete(self, name: str) -> None:
+        path = self._root / name
+        try:
+            with self._lock(fcntl.LOCK_SH | fcntl.LOCK_NB):
+                path.unlink(missing_ok=True)
+        except BlockingIOError:
+            raise UnavailableError("Nothing is deleted while a backup is being taken.") from None
+        except OSError as error:
+            raise UnavailableError(f"Cannot delete {name}: {error.strerror}.") from error
+        with suppress(OSError):  # Up to the first folder that is not empty.
+            for folder in Path(name).parents[:-2]:
+                (self._root / folder).rmdir()
+
+    def names(self, prefix: str) -> Iterator[str]:
+        for folder, _, files in os.walk(self._root / prefix):
+            yield from (str(Path(folder, file).relative_to(self._root)) for file in files)
+
+    def kept(self) -> AbstractContextManager[None]:
+        """Within it no process deletes a blob, so all that a copy of the records names is here."""
+        return self._lock(fcntl.LOCK_EX)
+
+    @contextmanager
+    def _lock(self, operation: int) -> Iterator[None]:
+        _make_folder(self._root)
+        descriptor = os.open(self._root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, operation)
+            yield
+        finally:
+            os.close(descriptor)
+
 
 def write_durably(path: Path, data: bytes) -> None:
     """Makes the file appear whole, for its owner alone, in a way that survives a power cut."""
@@ -39,17 +73,17 @@ def write_durably(path: Path, data: bytes) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

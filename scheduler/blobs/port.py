@@ -5,6 +5,7 @@ before the transaction that refers to it, so a crash can leave a stray blob but 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 
 class Blobs(ABC):
@@ -17,3 +18,11 @@ class Blobs(ABC):
     @abstractmethod
     def read(self, name: str) -> bytes:
         """Raises `NotFoundError` if there is no such blob."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """It is no error if there is no such blob."""
+
+    @abstractmethod
+    def names(self, prefix: str) -> Iterator[str]:
+        """Of the blobs under a prefix that ends with a slash, in any order."""

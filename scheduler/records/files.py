@@ -15,11 +15,20 @@ from msgspec import Meta
 
 from scheduler.records.base import Record, Timestamp, Value, due, index, part, position
 
+USE_PRECISION_SECONDS = 3600
+"""Noting every use would make a popular bundle a hot record."""
+
+_USERS = "users/@"  # The @ keeps a user called ".." from being a path.
+
 Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
 def user_space(user: str) -> str:
-    return f"users/@{part(user)}"  # The @ keeps a user called ".." from being a path.
+    return _USERS + part(user)
+
+
+def is_user_space(space: str) -> bool:
+    return space.startswith(_USERS)
 
 
 def request_space(request_id: int) -> str:
@@ -56,6 +65,8 @@ class Piece(Record, kw_only=True):
     size_bytes: int
     used_at: Timestamp
     """When it was last stored, or last counted on for a new bundle. To the nearest hour."""
+    is_doomed: bool = False
+    """Its blob is being deleted. It counts as missing, and cannot be stored until that is done."""
 
     @property
     def key(self) -> str:
@@ -67,6 +78,11 @@ def pieces_by_space(piece: Piece) -> Iterator[str]:
     yield position(piece.space)
 
 
+@index(Piece)
+def input_pieces_by_last_use(piece: Piece) -> list[str]:
+    return due(piece.used_at if is_user_space(piece.space) else None)
+
+
 class Bundle(Record, kw_only=True):
     """Says that the manifest with this hash is sound, and that all of its pieces are stored."""
 
@@ -76,6 +92,8 @@ class Bundle(Record, kw_only=True):
     size_bytes: int
     used_at: Timestamp
     """When it was last offered. To the nearest hour."""
+    named_by: int | None = None
+    """The last request to name it without offering it first. Retention watches for a change."""
 
     @property
     def key(self) -> str:
@@ -88,8 +106,8 @@ def bundles_by_space(bundle: Bundle) -> Iterator[str]:
 
 
 @index(Bundle)
-def bundles_by_last_use(bundle: Bundle) -> list[str]:
-    return due(bundle.used_at)
+def input_bundles_by_last_use(bundle: Bundle) -> list[str]:
+    return due(bundle.used_at if is_user_space(bundle.space) else None)
 
 
 class RequestInputs(Record, kw_only=True):

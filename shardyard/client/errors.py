@@ -20,6 +20,10 @@ class RefusedError(ShardyardError):
 class UnavailableError(ShardyardError):
     """The server did not answer, or had a passing fault. The call may have taken effect."""
 
+    def __init__(self, message: str, retry_after_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_seconds = retry_after_seconds
+
 
 class BadReplyError(ShardyardError):
     """Something answered, but not as a Shardyard server does."""

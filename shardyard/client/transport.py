@@ -117,14 +117,14 @@ class Transport:
             try:
                 return self._call_once(method, target, payload, all_headers, held_seconds)
             except UnavailableError as error:
-                pause = next(pauses)
+                pause = max(next(pauses), error.retry_after_seconds)
                 give_up_at = give_up_at or time.monotonic() + self._patience_now_seconds()
                 if time.monotonic() >= give_up_at:
                     raise
                 if pause and self.has_answered and not self._in_outage:
                     self._in_outage = True
                     _log.warning("%s Trying again for up to %g s.", error, self._patience_seconds)
-                time.sleep(pause)
+                time.sleep(min(pause, max(give_up_at - time.monotonic(), 0)))
 
     def parse(self, reply: bytes, message_type: type[T]) -> T:
         """Reads a JSON reply, in which integers come as strings."""
@@ -169,7 +169,10 @@ class Transport:
         message = _error_message(response.data)
         if response.status in _PASSING_STATUSES:
             detail = (message or f"HTTP status {response.status}").rstrip(".")
-            raise UnavailableError(f"{self.server} is not available: {detail}.")
+            retry_after = response.headers.get("Retry-After", "")
+            seconds = min(int(retry_after), 60) if re.fullmatch("[0-9]{1,9}", retry_after) else 0
+            state = "is holding back" if response.status == 429 else "is not available"
+            raise UnavailableError(f"{self.server} {state}: {detail}.", seconds)
         if message is None:
             raise self._not_shardyard(f"HTTP status {response.status}")
         raise RefusedError(message, response.status)

@@ -32,7 +32,7 @@ class Courier:
             except (UnavailableError, BadReplyError) as error:
                 if time.monotonic() - started_at >= self.patience_seconds:
                     raise
-                if pause := next(pauses):
+                if pause := max(next(pauses), getattr(error, "retry_after_seconds", 0)):
                     self.note_failure(error)
                     time.sleep(pause)
             else:

@@ -1,0 +1,128 @@
+"""Limits on what one user may queue, how often one token may call, and how much is stored.
+
+They are there to stop a runaway script, so they are approximate and cost next to nothing. Each
+instance adds what it has admitted to a figure that it reads from the store now and then. It reads
+the figure again before it refuses anyone.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from scheduler.errors import BusyError, FullError, UnavailableError
+from scheduler.records.base import Timestamp, position
+from scheduler.records.housekeeping import USAGE_KEY, Usage, open_requests_by_user
+from scheduler.settings import Settings
+from scheduler.store import Store, Transaction
+
+_REMEMBERED_NAMES = 50_000
+_TRUSTED_SECONDS = 60
+_RECOUNT_SECONDS = 2
+_QUEUE_RETRY_SECONDS = 10
+_STORAGE_RETRY_SECONDS = 600
+_SAVES_PER_LIMIT = 10_000
+_ALLOWANCE_FOR_RUNNING_TASKS = 1.1
+
+
+@dataclass
+class _Estimate:
+    amount: float = 0
+    read_at: Timestamp = 0
+    seconds_to_read: float = 0
+
+
+class Quotas:
+    def __init__(
+        self, store: Store, clock: Callable[[], Timestamp], settings: Callable[[], Settings]
+    ) -> None:
+        self._store = store
+        self._clock = clock
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._calls: LRUCache[str, _Estimate] = LRUCache(_REMEMBERED_NAMES)
+        self._commands: LRUCache[str, _Estimate] = LRUCache(_REMEMBERED_NAMES)
+        self._stored = _Estimate()
+        self._unsaved_bytes = 0
+
+    def admit_call(self, token_id: str | None) -> None:
+        """A leaky bucket, which holds a minute's worth."""
+        if token_id is None:
+            return
+        most, now = self._settings().max_calls_per_minute, self._clock()
+        with self._lock:
+            bucket = self._calls.setdefault(token_id, _Estimate())
+            level = max(bucket.amount - max(now - bucket.read_at, 0) * most / 60, 0)
+            bucket.amount, bucket.read_at = level + (level + 1 <= most), now
+        if level + 1 > most:
+            message = f"This token is past its limit of {most:,} calls a minute."
+            raise BusyError(message, (level + 1 - most) * 60 / most)
+
+    def admit_commands(self, user: str, count: int) -> None:
+        most = self._settings().max_queued_commands
+        with self._lock:
+            queued = self._commands.setdefault(user, _Estimate())
+        self._refresh(queued, queued.amount + count > most, lambda: self._unfinished(user))
+        with self._lock:
+            if queued.amount + count > most:
+                raise BusyError(
+                    f'"{user}" has {queued.amount:,.0f} unfinished commands, and {count:,} more '
+                    f"would pass the limit of {most:,}. Wait for some, or cancel them.",
+                    _QUEUE_RETRY_SECONDS,
+                )
+            queued.amount += count
+
+    def admit_bytes(self, count: int, *, of_running_task: bool = False) -> None:
+        """New work is refused first, so that what is already running can keep its output."""
+        limit = self._settings().max_stored_bytes
+        most = limit * _ALLOWANCE_FOR_RUNNING_TASKS if of_running_task else limit
+        self._refresh(self._stored, self._stored.amount + count > most, self.stored_bytes)
+        if self._stored.amount + count > most:
+            raise FullError(
+                f"The server holds {self._stored.amount:,.0f} bytes of logs and files, and its "
+                f"limit is {limit:,}. An admin can delete requests, or raise the limit.",
+                _STORAGE_RETRY_SECONDS,
+            )
+
+    def count_bytes(self, change: int) -> None:
+        """After storing them, or with a negative number after deleting them."""
+        with self._lock:
+            self._stored.amount += change
+            self._unsaved_bytes += change
+        if abs(self._unsaved_bytes) * _SAVES_PER_LIMIT >= self._settings().max_stored_bytes:
+            self.save()
+
+    def stored_bytes(self) -> int:
+        usage = self._store.get(Usage, USAGE_KEY) or Usage()
+        return max(usage.stored_bytes + self._unsaved_bytes, 0)
+
+    def save(self) -> None:
+        with self._lock:
+            change, self._unsaved_bytes = self._unsaved_bytes, 0
+
+        def add(tx: Transaction) -> None:
+            usage = tx.get(Usage, USAGE_KEY) or Usage()
+            tx.put(Usage(stored_bytes=max(usage.stored_bytes + change, 0)))
+
+        with suppress(UnavailableError):
+            if change:
+                self._store.transact(add)
+            return
+        with self._lock:
+            self._unsaved_bytes += change
+
+    def _refresh(self, estimate: _Estimate, would_refuse: bool, read: Callable[[], int]) -> None:
+        """A user with a great many requests is counted less often, as that takes longer."""
+        now, began_at = self._clock(), time.monotonic()
+        usual_seconds = _RECOUNT_SECONDS if would_refuse else _TRUSTED_SECONDS
+        if not 0 <= now - estimate.read_at < max(usual_seconds, 50 * estimate.seconds_to_read):
+            estimate.read_at = now  # At once, so that other threads do not count too.
+            estimate.amount = read()
+            estimate.seconds_to_read = time.monotonic() - began_at
+
+    def _unfinished(self, user: str) -> int:
+        requests = self._store.walk(open_requests_by_user, position(user))
+        return sum(request.command_count - request.finished_count for request in requests)
