@@ -10,6 +10,7 @@ from webtest import TestApp
 from handlers import app_engine, backends
 from scheduler import tokens
 from scheduler.records.access import Caller, Role
+from scheduler.records.requests import requests_by_age
 from scheduler.settings import Settings
 from tests.acceptance.lab import Lab as Processes
 from tests.cloud.app_engine import APP, CRON, Instance
@@ -154,4 +155,5 @@ def test_serve_runs_a_request_with_only_its_records_in_datastore(emulator, tmp_p
         assert (ran.returncode, "hello" in ran.stdout) == (0, True), ran.stderr
         server.popen.terminate()
         assert server.wait() == 0
-    assert not (processes.data / "records.sqlite3").exists()
+    with closing(emulator.store()) as store:
+        assert [request.state for request in store.walk(requests_by_age)] == ["COMPLETED"]

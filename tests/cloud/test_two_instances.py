@@ -44,19 +44,18 @@ def test_every_shard_completes_once_though_an_instance_is_killed(emulator, bucke
         assert survivor.call("GET", "/api/v1/requests").status == 401
         admin, host = token("admin"), token("host")
         client = stack.enter_context(Client(front_end.url, token=admin))
+        command = ["sh", "-c", SHARD, "shard", str(marks)]
+        request_id = client.submit(Job(command, shards=SHARDS, max_concurrent=AT_ONCE))
+        large_id = client.submit(Job(["echo", "x" * 100_000], run_target="absent"))  # A blob.
+        eventually(lambda: len(front_end.deliveries) == 3, "two tasks to be pushed, one twice")
         for name in "left", "right":
             lab.worker(name=name, slots=2, SHARDYARD_SERVER=front_end.url, SHARDYARD_TOKEN=host)
 
-        command = ["sh", "-c", SHARD, "shard", str(marks)]
-        request_id = client.submit(Job(command, shards=SHARDS, max_concurrent=AT_ONCE))
-        eventually(lambda: marks.read_text().count("end") >= 3, "the first shards to end")
-        # Too large for a record, and known to the instance that did not take it only by its blob.
-        large_id = client.submit(Job(["echo", "x" * 100_000], run_target="absent"))
-        eventually(lambda: len(front_end.deliveries) == 3, "both tasks to be delivered")
+        eventually(lambda: marks.read_text().count("end") >= 5, "the first shards to end")
         doomed.kill()
         assert marks.read_text().count("end") < SHARDS
-        eventually(lambda: marks.read_text().count("end") >= SHARDS // 2, "half of the shards")
-        eventually(lambda: client.status(request_id).state.final, "the request to end")
+        eventually(lambda: marks.read_text().count("end") >= 12, "more shards to end")
+        eventually(lambda: client.status(request_id).verdict, "the request to end")
 
         request = client.request(request_id)
         assert (request.state, request.verdict) == ("COMPLETED", "PASSED")

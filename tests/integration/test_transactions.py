@@ -86,20 +86,25 @@ def test_every_transaction_may_run_again_after_it_has_committed(lab, watched):
 
 
 @pytest.mark.firestore
-def test_sixteen_racing_hosts_never_share_a_task(lab, store, blobs):
-    request_id = lab.submit(argv_info(shard_count=48))
+def test_sixteen_racing_hosts_never_share_a_task(lab, store, blobs, store_name):
+    count = 10 if store_name == "firestore" else 48  # There each collision is a wait of 2 seconds.
+    request_id = lab.submit(argv_info(shard_count=count))
     # Servers that share only the store, so that nothing but its transactions keeps them apart.
     servers = [Lab(store, blobs) for _ in range(4)]
 
     def lease_all(number):
         server, taken = servers[number % len(servers)], []
-        while tasks := server.lease(*devices(2), hostname=f"rack{number}", **WORKER):
-            taken += [(task["task_id"], f"rack{number}") for task in tasks]
+        offer = {"hostname": f"rack{number}", "cluster": "bench", "device_infos": devices(2)}
+        for _ in range(count + 1):  # A host that loses too often is told 503, and asks again.
+            reply = server.post("tasks/leasehosttasks", offer | WORKER, status=(200, 503))
+            if not reply.keys() & {"tasks", "error"}:
+                break
+            taken += [(task["task_id"], f"rack{number}") for task in reply.get("tasks", [])]
         return taken
 
     with ThreadPoolExecutor(16) as threads:
         leased = [lease for taken in threads.map(lease_all, range(16)) for lease in taken]
-    assert list(Counter(task_id for task_id, _ in leased).values()) == [1] * 48
+    assert list(Counter(task_id for task_id, _ in leased).values()) == [1] * count
     attempts = lab.request(request_id)["command_attempts"]
     assert sorted(pick(attempt, "task_id", "hostname") for attempt in attempts) == sorted(leased)
 
