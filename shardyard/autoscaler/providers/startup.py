@@ -1,0 +1,85 @@
+"""The script that turns a new cloud machine into a worker. Its one secret works once."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+from shlex import join, quote
+from urllib.parse import urlsplit
+
+from shardyard.autoscaler.config import Config
+from shardyard.autoscaler.providers.port import Order
+from shardyard.client import SettingError
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
+_MAX_TRUST_CHARACTERS = 6000  # EC2 takes 16 KB of script.
+
+
+class StartupScript:
+    """A cloud may run it at every start of the machine, so each step can be repeated."""
+
+    def __init__(self, config: Config, own_server: str, own_ca: str | None) -> None:
+        assert config.startup
+        self._config = config
+        self._startup = config.startup
+        self._server = config.startup.server or own_server
+        if config.startup.server is None and _is_loopback(own_server):
+            raise SettingError(
+                f"Nodes cannot reach {own_server}. Set startup.server to the address they can."
+            )
+        if not re.fullmatch(r"https?://[^\s@]+", self._server) or "/t/sy_" in self._server:
+            raise SettingError("startup.server must be an http or https address, with no token.")
+        self._trust = _trust(config.startup.ca or own_ca or os.environ.get("SHARDYARD_CA"))
+
+    def render(self, order: Order) -> str:
+        startup, user = self._startup, self._startup.task_user
+        folder = startup.folder.rstrip("/")
+        program = f"{folder}/venv/bin/shardyard"
+        worker = [
+            *[program, "worker", *self._config.worker_arguments(order.size, order.hostname)],
+            f"--work-dir={folder}/work",
+            *([f"--task-user={user}"] if user else []),
+        ]
+        lines = [
+            "#!/bin/sh",
+            "set -eu",
+            startup.setup.strip(),
+            f"mkdir -p {quote(folder)}",
+            f"cd {quote(folder)}",
+            f"export SHARDYARD_SERVER={quote(self._server)}",
+            *self._trust,
+            "if [ ! -e installed ]; then",
+            f"    {quote(startup.python)} -m venv venv",
+            f"    venv/bin/pip install --quiet {quote(startup.install)}",
+            "    touch installed",
+            "fi",
+            f"id {user} >/dev/null 2>&1 || useradd --system --create-home {user}" if user else "",
+            f"SHARDYARD_TOKEN={quote(order.enrolment_token or '')} "
+            f"{quote(program)} enrol --output token",
+            f'SHARDYARD_TOKEN="$(cat token)" nohup {join(worker)} </dev/null >>worker.log 2>&1 &',
+        ]
+        return "".join(f"{line}\n" for line in lines if line)
+
+
+def _is_loopback(server: str) -> bool:
+    host = urlsplit(server).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _trust(ca: str | None) -> list[str]:
+    """The lines that make the node trust the server. A key in the same file stays behind."""
+    if not ca:
+        return []
+    if ca.startswith("sha256:"):
+        return [f"export SHARDYARD_CA={quote(ca)}"]
+    try:
+        text = Path(ca).read_text(errors="replace")
+    except OSError as error:
+        raise SettingError(f"Cannot read certificates from {ca}: {error.strerror}.") from None
+    certificates = "\n".join(_CERTIFICATE.findall(text))
+    if not 0 < len(certificates) <= _MAX_TRUST_CHARACTERS:
+        raise SettingError(f"{ca} must hold the few PEM certificates that nodes are to trust.")
+    return [f"echo {quote(certificates)} >ca.pem", 'export SHARDYARD_CA="$PWD/ca.pem"']
