@@ -47,6 +47,11 @@ class Move:
     is_routine: bool = False
     """It only keeps the record up to date, and is not worth a line among the decisions."""
     is_failed_boot: bool = False
+    """Its size is backed off from, or a bad image would boot and die without a pause."""
+
+    @property
+    def failure(self) -> str:
+        return f"{self.node.hostname} failed to boot: {self.reason}"
 
     def __str__(self) -> str:
         verb = _VERBS[self.phase] if self.node.record else "Adopt"

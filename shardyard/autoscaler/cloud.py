@@ -65,7 +65,9 @@ class Cloud:
         """Twice as long as last time. Calls that fail together count as one."""
         last = self._pauses.get(key)
         if last is None or now >= last.until:
-            seconds = min(2 * last.seconds, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
+            seconds = (
+                min(2 * last.seconds, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
+            )
             self._pauses[key] = _Pause(now + seconds, seconds, cause)
 
     def refresh(self, tag: str, now: float, wait_seconds: float) -> None:
@@ -117,7 +119,9 @@ class Cloud:
             for boot_id, job in list(jobs.items()):
                 if job.future.done():
                     del jobs[boot_id]
-                    progress = self._outcome(job.future, f"{verb} {job.hostname}", job.pause_key, now)
+                    progress = self._outcome(
+                        job.future, f"{verb} {job.hostname}", job.pause_key, now
+                    )
                     calls[boot_id] = Call(progress, now)
         paused = self.pauses(now)
         for boot_id, job in list(self._creating.items()):

@@ -70,7 +70,7 @@ def _reworded(message: str) -> str:
         name = f"{place}.{field[2]}".removeprefix(".")
         if field[1] == "missing required":
             return f"{name} is missing"
-        table = _TABLES[place.partition("[")[0]].__struct_fields__  # type: ignore[attr-defined]
+        table = _TABLES[place.partition("[")[0]].__struct_fields__
         if place and field[2] in Config.__struct_fields__:
             return f"{name} is not a setting; move {field[2]} above the first table"
         guess = difflib.get_close_matches(field[2], table, 1)
@@ -158,7 +158,11 @@ def _provider_problems(config: Config) -> Iterator[str]:
     if (ec2 := config.ec2) and ec2.security_groups and not ec2.subnet:
         yield "ec2.security_groups needs ec2.subnet"
     for name, cloud in ("gce", config.gce), ("ec2", config.ec2):
-        if cloud and cloud.endpoint and not re.fullmatch(r"https?://[\w.-]+(:\d+)?/?", cloud.endpoint):
+        if (
+            cloud
+            and cloud.endpoint
+            and not re.fullmatch(r"https?://[\w.-]+(:\d+)?/?", cloud.endpoint)
+        ):
             yield f"{name}.endpoint must be a scheme and a host, such as https://cloud.example:8443"
 
 

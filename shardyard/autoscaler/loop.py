@@ -96,12 +96,11 @@ class Autoscaler:
                 if not move.is_routine:
                     self._tell(str(move))
                 if move.is_failed_boot:
-                    cause = f"{node.hostname} failed to boot: {move.reason}"
-                    self._cloud.back_off(node.identity.size, cause, self._now)
+                    self._cloud.back_off(node.identity.size, move.failure, self._now)
                 if move.phase is Phase.DESTROYING:
                     self._cloud.destroy(self._tag, node.identity, node.hostname, self._now)
             elif node.record is None:
-                self._tell(f"Destroy a stray {node.hostname}: its name has gone to another.")
+                self._tell(f"Destroy a stray {node.hostname}: the server cannot take it back.")
                 self._cloud.destroy(self._tag, node.identity, node.hostname, self._now)
 
     def _change(self, move: Move) -> Change:

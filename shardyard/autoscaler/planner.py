@@ -6,6 +6,7 @@ over are *wanted*, and such nodes that are left over are in *excess*. Every node
 """
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from shardyard.autoscaler.actions import Action, Boot, CancelBoots, Move, Plan
 from shardyard.autoscaler.config import Config, Size
@@ -42,6 +43,8 @@ def plan(config: Config, inputs: Inputs) -> Plan:
         if move.phase is Phase.CONDEMNED:
             move.node.state = State.SHUTDOWN
     gone = {m.node.identity for m in moves if m.phase in (Phase.DELISTED, Phase.RETIRED)}
+    failures = {move.node.identity.size: move.failure for move in moves if move.is_failed_boot}
+    inputs = replace(inputs, pauses={**failures, **inputs.pauses})
     pool = _Pool(config, inputs, [node for node in nodes if node.identity not in gone])
     return pool.result([*moves, *pool.finish_or_undo_drains(), *pool.boot(), *pool.shed()])
 

@@ -7,8 +7,8 @@ import click
 
 from shardyard.cli import options
 from shardyard.cli.exit_status import ExitStatus
+from shardyard.cli.journal import log_to_stderr
 from shardyard.cli.text import note, plural, print_json, printable, table
-from shardyard.cli.worker import log_to_stderr
 
 if TYPE_CHECKING:
     from shardyard.client.transport import Transport
@@ -71,7 +71,9 @@ def _rehearse(path: Path, transport: "Transport", as_json: bool) -> None:
     for line in [*(actions or ["Nothing to start or stop."]), *notes]:
         click.echo(printable(line))
     columns = ["wish", *State]
-    rows = [[size.name, *(str(getattr(size, f"nodes_{c}")) for c in columns)] for size in plan.sizes]
+    rows = [
+        [size.name, *(str(getattr(size, f"nodes_{c}")) for c in columns)] for size in plan.sizes
+    ]
     total = sum(getattr(size, f"nodes_{state}") for size in plan.sizes for state in State)
     click.echo(
         f"\nThe pool {config.pool} would have {plural(total, 'node')}, "

@@ -2,13 +2,12 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from libcloud.common.exceptions import BaseHTTPError
 from libcloud.common.types import InvalidCredsError
-from libcloud.compute.base import NodeImage, NodeSize
-from libcloud.compute.drivers.ec2 import EC2NetworkSubnet, EC2NodeDriver
+from libcloud.compute.drivers.ec2 import EC2NodeDriver
 
 from shardyard.autoscaler.config import Ec2
 from shardyard.autoscaler.providers import drivers
@@ -23,14 +22,23 @@ _RATE = re.compile(r"RequestLimitExceeded|Throttling")
 _QUOTA = re.compile(r"\w*(LimitExceeded|CountExceeded)|Insufficient\w*")
 
 
+class _Reference(NamedTuple):
+    """Libcloud takes a size, an image and a subnet as objects, and reads only their ids."""
+
+    id: str | None
+
+
 class Ec2Provider:
     def __init__(self, settings: Ec2, script: StartupScript) -> None:
         self._settings = settings
         self._script = script
-        self._keys = [os.environ.get(f"AWS_{n}") for n in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")]
-        if not all(self._keys):
-            raise SettingError("The provider ec2 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
-        if settings.region not in EC2NodeDriver.list_regions():
+        self._key = os.environ.get("AWS_ACCESS_KEY_ID")
+        self._secret = os.environ.get("AWS_SECRET_ACCESS_KEY")
+        if not (self._key and self._secret):
+            raise SettingError(
+                "The provider ec2 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        if settings.region not in EC2NodeDriver.list_regions():  # type: ignore[no-untyped-call]
             raise SettingError(f"ec2.region is {settings.region!r}, which Libcloud does not know.")
         self._drivers = Drivers(self._new_driver, _fault)
 
@@ -39,8 +47,9 @@ class Ec2Provider:
         if self._settings.endpoint:
             url = urlsplit(self._settings.endpoint)
             where = {"secure": url.scheme == "https", "host": url.hostname, "port": url.port}
-        return EC2NodeDriver(
-            *self._keys,
+        return EC2NodeDriver(  # type: ignore[no-untyped-call]
+            self._key,
+            self._secret,
             token=os.environ.get("AWS_SESSION_TOKEN") or None,
             region=self._settings.region,
             signature_version="4",
@@ -61,20 +70,23 @@ class Ec2Provider:
         name = drivers.machine_name(order.hostname, order.identity.boot_id)
         disks = []
         if size.boot_disk:
-            volume = {"VolumeSize": drivers.gibibytes(size.boot_disk), "DeleteOnTermination": "true"}
+            volume = {
+                "VolumeSize": drivers.gibibytes(size.boot_disk),
+                "DeleteOnTermination": "true",
+            }
             disks = [{"DeviceName": settings.root_device, "Ebs": volume}]
         with self._drivers.use() as driver:
             driver.create_node(
                 name=name,
-                size=NodeSize(size.machine_type, None, None, None, None, None, driver),
-                image=NodeImage(size.image, None, driver),
+                size=_Reference(size.machine_type),
+                image=_Reference(size.image),
                 ex_metadata={POOL_KEY: tag, NODE_KEY: str(order.identity)},
                 ex_userdata=self._script.render(order),
                 ex_clienttoken=name,
                 ex_terminate_on_shutdown=True,
                 ex_spot=size.spot,
                 ex_blockdevicemappings=disks,
-                ex_subnet=settings.subnet and EC2NetworkSubnet(settings.subnet, None, None),
+                ex_subnet=settings.subnet and _Reference(settings.subnet),
                 ex_security_group_ids=settings.security_groups,
                 ex_assign_public_ip=settings.public_ip,
                 ex_keyname=settings.key_name,

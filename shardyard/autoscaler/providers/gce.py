@@ -46,7 +46,7 @@ class GceProvider:
 
     def _connect(self) -> Any:
         key = self._key
-        return GCEConnection(
+        return GCEConnection(  # type: ignore[no-untyped-call]
             key.client_email if key else "",
             key and {"private_key": key.private_key},
             secure=True,
@@ -125,7 +125,9 @@ class GceProvider:
         interface: dict[str, object] = {}
         if name := settings.subnetwork:
             region = settings.zone.rpartition("-")[0]
-            interface["subnetwork"] = name if "/" in name else f"regions/{region}/subnetworks/{name}"
+            interface["subnetwork"] = (
+                name if "/" in name else f"regions/{region}/subnetworks/{name}"
+            )
         else:
             name = settings.network
             interface["network"] = name if "/" in name else f"global/networks/{name}"

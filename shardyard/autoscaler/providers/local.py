@@ -34,7 +34,7 @@ class LocalProvider:
         self._config = config
         self._server = address
         self._ca = ca
-        self._root = Path(config.local and config.local.work_dir or _default_root())
+        self._root = Path((config.local and config.local.work_dir) or _default_root())
 
     def list_nodes(self, tag: str) -> list[CloudNode]:
         with _STARTING, _as_cloud_error():
