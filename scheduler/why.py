@@ -136,19 +136,19 @@ class _Inquiry:
 
         standings: list[tuple[Standing, Host]] = []
         fitting = Counter[Reason]()
-        for host in cluster.hosts_that_may_fit(wanted):
-            self._standings += 1
-            prospects = cluster.prospects(host)
+        for hosts in cluster.kinds_of_host(task):
+            self._standings += len(hosts)
+            prospects = cluster.prospects(hosts[0])
             found = standing(prospects, task, cluster.now)
             if found.reason is not Reason.NO_FIT:
-                standings.append((found, host))
-                fitting[found.reason] += len(_fitting_serials(prospects, found, wanted))
+                standings += [(found, host) for host in hosts]
+                each = len(_fitting_serials(prospects, found, wanted))
+                fitting[found.reason] += each * len(hosts)
             if found.reason is Reason.COULD_RUN:
                 break
         if not standings:
             self._standings += len(cluster.hosts)
-            ruled_out = misfits.ruled_out(wanted, cluster.pools)
-            return explanations.no_fit(task, cluster.device_count, ruled_out)
+            return explanations.no_fit(task, cluster.device_count, cluster.ruled_out(wanted))
 
         order = list(Reason)
         best, host = min(standings, key=lambda pair: order.index(pair[0].reason))

@@ -81,7 +81,7 @@ def test_a_pool_with_tokens_reloads_its_settings_and_leaves_its_nodes_when_stopp
     first.wait_for("Holding")
     second = lab.start(*command, SHARDYARD_TOKEN=token)
     with Client(lab.url, admin) as client:
-        request_id = client.submit(Job(["true"], dimensions={"os": "linux"}, memory_bytes=2**29))
+        request_id = client.submit(Job(["true"], dimensions=["os=linux"], memory_bytes=2**29))
         assert eventually(lambda: client.request(request_id).verdict, "the verdict").is_pass
     [worker] = processes_in(tmp_path)
     assert worker.environ()["SHARDYARD_TOKEN"] not in (token, admin)
@@ -90,7 +90,10 @@ def test_a_pool_with_tokens_reloads_its_settings_and_leaves_its_nodes_when_stopp
     first.signal(signal.SIGTERM)
     assert first.wait() == 0
     second.wait_for("Holding")
-    for text, complaint in ("max_nodes =", "not valid TOML"), (CONFIG.replace("farm", "x"), "restart"):
+    for text, complaint in (
+        ("max_nodes =", "not valid TOML"),
+        (CONFIG.replace("farm", "x"), "restart"),
+    ):
         path.write_text(text.format(idle=0))
         second.signal(signal.SIGHUP)
         second.wait_for(f"{complaint}.* The earlier settings stay")
@@ -134,13 +137,15 @@ def test_the_start_up_script_installs_enrols_and_starts_a_worker_and_can_run_aga
         assert re.findall(r"sy_\w+", script) == [claim.enrolment_token]
 
         subprocess.run(["sh"], input=script, text=True, env={"PATH": os.defpath}, check=True)
-        request_id = client.submit(Job(["true"], run_target="vm", dimensions={"note": awkward}))
+        request_id = client.submit(Job(["true"], run_target="vm", dimensions=[f"note={awkward}"]))
         assert eventually(lambda: client.request(request_id).verdict, "the verdict").is_pass
 
     token = (folder / "token").read_text()
     assert stat.S_IMODE((folder / "token").stat().st_mode) == 0o600
     without_the_worker = script.rpartition("SHARDYARD_TOKEN=")[0]
-    subprocess.run(["sh"], input=without_the_worker, text=True, env={"PATH": os.defpath}, check=True)
+    subprocess.run(
+        ["sh"], input=without_the_worker, text=True, env={"PATH": os.defpath}, check=True
+    )
     assert (folder / "token").read_text() == token
     assert (folder / "pip.txt").read_text().split() == ["install", "--quiet", startup.install]
     thief = lab.cli("enrol", SHARDYARD_TOKEN=claim.enrolment_token)

@@ -62,7 +62,10 @@ class ComputeEngine:
     def _sign_in(self):
         signed, _, signature = request.form["assertion"].rpartition(".")
         self._key.public_key().verify(
-            base64.urlsafe_b64decode(signature), signed.encode(), padding.PKCS1v15(), hashes.SHA256()
+            base64.urlsafe_b64decode(signature),
+            signed.encode(),
+            padding.PKCS1v15(),
+            hashes.SHA256(),
         )
         claims = json.loads(base64.urlsafe_b64decode(signed.partition(".")[2]))
         if claims["iss"] != ACCOUNT or claims["exp"] < time.time():
@@ -89,7 +92,9 @@ class ComputeEngine:
         name, labels = instance["name"], instance.get("labels", {})
         checks = {
             "name": re.fullmatch(_NAME, name),
-            "machineType": re.fullmatch(f"zones/{ZONE}/machineTypes/{_NAME}", instance["machineType"]),
+            "machineType": re.fullmatch(
+                f"zones/{ZONE}/machineTypes/{_NAME}", instance["machineType"]
+            ),
             "labels": all(re.fullmatch(r"[-_a-z0-9]{0,63}", each) for each in labels.values()),
             "disks": instance["disks"][0]["boot"],
             "networkInterfaces": instance["networkInterfaces"],

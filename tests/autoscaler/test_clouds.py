@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 from msgspec.structs import replace
+from werkzeug import Response
 from werkzeug.serving import make_server
 
 from shardyard.autoscaler.config import Bytes, Ec2, Gce, Size, Startup
@@ -76,7 +77,10 @@ def google(tmp_path_factory):
 
 
 class Amazon:
-    """moto, with a way to give one reply in its place."""
+    """moto, with a way to give one reply in its place.
+
+    Its XML namespace lacks the last slash of EC2's, and Libcloud finds nothing in any other.
+    """
 
     def __init__(self):
         from moto.ec2.models import ec2_backends
@@ -88,7 +92,9 @@ class Amazon:
 
     def __call__(self, environ, start_response):
         if self.refusal is None:
-            return self._app(environ, start_response)
+            reply = Response.from_app(self._app, environ)
+            reply.data = reply.data.replace(b'/doc/2016-11-15"', b'/doc/2016-11-15/"')
+            return reply(environ, start_response)
         (status, code), self.refusal = self.refusal, None
         start_response(f"{status} Refused", [("Content-Type", "text/xml")])
         error = f"<Error><Code>{code}</Code><Message>No.</Message></Error>"
@@ -147,7 +153,6 @@ def test_only_nodes_with_the_tag_are_listed_or_destroyed(provider):
     assert provider.list_nodes("farm-b") == [CloudNode(order(4).identity)]
 
 
-@pytest.mark.parametrize("store_name", ["sqlite"])
 def test_a_pool_grows_in_the_cloud_and_failed_boots_leave_it(lab, provider):
     world = World(lab, lab.token("admin"), sizes=[SIZE], max_nodes=3)
     lab.use(lab.token("admin"))

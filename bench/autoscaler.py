@@ -1,0 +1,160 @@
+"""A simulated day of bursty load with 90 s boots, and planning for 5,000 nodes against 500.
+
+The day runs the real autoscaler, with its default settings, against the real server. Only the
+cloud, the workers and the clock are made up, so its figures are the same on every machine.
+
+The *fixed pool* has as many nodes as are ever needed at once, so nothing waits. The *bound* is what
+a scaler that knew the future would pay for the same: the busy time, each node's first boot, and for
+each gap in a node's work the gap or a new boot, whichever is shorter.
+"""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from statistics import quantiles
+from typing import NamedTuple
+
+from bench.harness import Figure, interleave, ratio, require
+from scheduler.blobs.folder import FolderBlobs
+from scheduler.store.sqlite import SqliteStore
+from shardyard.autoscaler.config import Config
+from shardyard.autoscaler.planner import plan
+from shardyard.autoscaler.providers.port import CloudNode, Identity
+from shardyard.autoscaler.server import Health, Outlook, Phase, Record, Wish
+from shardyard.autoscaler.tracking import Inputs, Listing
+from tests.autoscaler.world import SMALL, World, pool_config
+from tests.integration.lab import Lab
+
+HOURS_TARGET = 1.25
+PLANNING_TARGET = 15
+BOOT_SECONDS = 90
+TICK_SECONDS = 10
+DAY_TICKS = 24 * 3600 // TICK_SECONDS
+ROUNDS = 30
+
+_NEVER = 10**7
+# By name, the least and most minutes that a request's shards take, and the target.
+_DAYS = {"shards of 5-20 min": (5, 20, HOURS_TARGET), "shards of 1-4 min": (1, 4, HOURS_TARGET)}
+
+
+class Burst(NamedTuple):
+    tick: int
+    shards: int
+    ticks_each: int
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    for name, (least, most, target) in _DAYS.items():
+        yield from _day(name, folder / name, _bursts(least, most), target)
+    many, few = interleave(*(partial(_plan_ms, *_pool(count)) for count in (5000, 500)), ROUNDS)
+    yield ratio("planning for 5,000 nodes against 500", many, few, "ms", PLANNING_TARGET)
+
+
+def _bursts(least_minutes: int, most_minutes: int) -> list[Burst]:
+    """Requests of 4 to 32 shards arrive at random: five an hour from 9 to 18, and else one."""
+    dice, per_minute = random.Random(1), 60 // TICK_SECONDS
+    bursts = []
+    for tick in range(DAY_TICKS):
+        hourly = 5 if 9 <= tick * TICK_SECONDS / 3600 < 18 else 1
+        if dice.random() < hourly * TICK_SECONDS / 3600:
+            minutes = least_minutes + dice.random() * (most_minutes - least_minutes)
+            bursts.append(Burst(tick, 4 + int(dice.random() * 29), round(minutes * per_minute)))
+    return bursts
+
+
+def _day(name: str, folder: Path, bursts: list[Burst], target: float) -> Iterator[Figure]:
+    needed = Counter[int]()
+    for burst in bursts:
+        needed.update(dict.fromkeys(range(burst.tick, burst.tick + burst.ticks_each), burst.shards))
+    peak, busy, bound = max(needed.values()), _hours(needed.total()), _bound_hours(needed)
+    hours, waits = _simulate(folder, bursts, peak)
+    require(len(waits) == sum(burst.shards for burst in bursts), "Some shards did not run once.")
+
+    detail = f"{len(bursts)} requests, {len(waits):,} shards"
+    yield Figure(f"{name}: busy", busy, "h", detail=detail)
+    yield Figure(f"{name}: bound", bound, "h")
+    yield Figure(f"{name}: fixed pool", 24 * peak, "h", detail=f"{peak} nodes, no wait")
+    yield Figure(f"{name}: autoscaled", hours, "h")
+    yield Figure(f"{name}: its 95th-percentile wait", quantiles(waits, n=20)[-1], "s")
+    yield Figure(f"{name}: against the bound", hours / bound, "x", target)
+
+
+def _hours(ticks: float) -> float:
+    return ticks * TICK_SECONDS / 3600
+
+
+def _bound_hours(needed: Counter[int]) -> float:
+    boot, ticks = BOOT_SECONDS / TICK_SECONDS, float(needed.total())
+    for node in range(max(needed.values())):
+        used = sorted(tick for tick, count in needed.items() if count > node)
+        spans = groupby(range(used[0], used[-1]), key=lambda tick, n=node: needed[tick] > n)
+        ticks += boot + sum(min(len(list(span)), boot) for is_used, span in spans if not is_used)
+    return _hours(ticks)
+
+
+def _simulate(folder: Path, bursts: list[Burst], max_nodes: int) -> tuple[float, list[float]]:
+    """The node-hours, from each call to create to that to destroy, and each shard's wait."""
+    folder.mkdir()
+    with closing(SqliteStore(folder / "records.sqlite3")) as store:
+        timeouts = {"worker_timeout_seconds": _NEVER}  # So that workers need not beat.
+        lab = Lab(store, FolderBlobs(folder / "blobs"), **timeouts)
+        world = World(lab, sizes=[SMALL], max_nodes=max_nodes)
+        world.sky.boot_seconds = BOOT_SECONDS
+        arrivals = {burst.tick: burst for burst in bursts}
+        submitted_at: dict[str, float] = {}
+        waits: list[float] = []
+        tick = node_ticks = waiting = 0
+        while tick < DAY_TICKS or waiting or world.sky.machines:
+            if burst := arrivals.get(tick):
+                submitted_at[world.submit(burst.shards, burst.ticks_each * TICK_SECONDS)] = lab.now
+                waiting += burst.shards
+            for machine in world.workers():
+                was_busy = bool(machine.tasks)
+                world.finish_tasks(machine)
+                if not machine.tasks and (waiting or was_busy or not machine.has_called):
+                    for task in world.ask(machine):
+                        waits.append(lab.now - submitted_at[task["request_id"]])
+                        waiting -= 1
+            if waiting or world.sky.machines:
+                world.step()
+            require(len(world.sky.machines) <= max_nodes, "The pool passed max_nodes.")
+            node_ticks += len(world.sky.machines)
+            tick, lab.now = tick + 1, lab.now + TICK_SECONDS
+    return _hours(node_ticks), waits
+
+
+def _pool(count: int) -> tuple[Config, Inputs]:
+    """Half of the small nodes are idle and must go, while as many big ones as that must boot."""
+    config = pool_config(max_nodes=2 * count)
+    records = [
+        Record(
+            slot=slot,
+            hostname=f"farm-{slot}",
+            boot_id=f"{slot:010x}",
+            size=SMALL.name,
+            shape=config.shape(SMALL),
+            phase=Phase.LISTED,
+            assigned_at=0,
+            modified_at=0,
+            health=Health.UP,
+            is_busy=slot % 2 == 0,
+            idle_since=None if slot % 2 == 0 else slot * 7 % 500,
+        )
+        for slot in range(1, count + 1)
+    ]
+    listed = [CloudNode(Identity(each.slot, each.boot_id, each.size)) for each in records]
+    outlook = Outlook(now=1000, nodes=records, wishes=[Wish("big", count // 2)])
+    return config, Inputs(1000, outlook, Listing(1000, listed))
+
+
+def _plan_ms(config: Config, inputs: Inputs) -> float:
+    started_at = time.process_time()
+    actions = plan(config, inputs).actions
+    elapsed = time.process_time() - started_at
+    require(len(actions) == len(inputs.outlook.nodes), "The plan is not the one expected.")
+    return 1000 * elapsed
