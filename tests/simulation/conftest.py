@@ -1,5 +1,8 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"tests.simulation.{name}" for name in ("hosts", "invariants", "promises", "run"))
+    *(
+        f"tests.simulation.{name}"
+        for name in ("hosts", "invariants", "operators", "placements", "promises", "subscribers")
+    )
 )

@@ -3,12 +3,24 @@
 from enum import Enum, auto
 
 
+class Feature(Enum):
+    """Each seed uses about half of these, so that each is met both alone and with the others."""
+
+    NOTIFICATIONS = auto()
+    OPERATOR = auto()
+    AFFINITY_TAGS = auto()
+    STICKY_SHARDS = auto()
+    RESOURCES = auto()
+    BAD_DEVICE = auto()
+
+
 class Fault(Enum):
     """Each has its usual chance of striking, whenever it could."""
 
     HOST_DIES = "a host loses its tasks and reboots", 0.02
     HOST_FREEZES = "a host stops, then goes on as if it had not", 0.02
     CLOCK_JUMPS = "a host's clock is set to as much as an hour off", 0.05
+    DEVICE_GOES_OFFLINE = "a device is unavailable for a while", 0.05
 
     CALL_DELAYED = "a call arrives after its sender has given up", 0.03
     CALL_REPEATED = "a call arrives again later", 0.03
@@ -18,7 +30,8 @@ class Fault(Enum):
     COMMIT_FAILS = "a commit fails", 0.02
     COMMIT_UNSEEN = "a commit succeeds, and is reported as failed", 0.02
     BODY_RUNS_AGAIN = "a commit succeeds unseen, and the store retries the transaction", 0.04
-    RIVAL_STEPS_IN = "a cancel, a lease or a heartbeat gets in just before a commit", 0.2
+    CONTENTION = "a transaction that writes a request keeps losing to others", 0.02
+    RIVAL_STEPS_IN = "a cancel, a lease, a drain or a heartbeat gets in just before a commit", 0.2
     CALL_STALLS = "everyone else goes on for seconds just before a commit", 0.02
 
     SEND_DROPPED = "a message is not pushed after the commit that wrote it", 0.2
@@ -26,6 +39,10 @@ class Fault(Enum):
     PUSH_UNSEEN = "the queue takes a message, and says that it has not", 0.1
     DELIVERY_DELAYED = "the queue holds a message back", 0.2
     DELIVERY_REPEATED = "the queue delivers a message again later", 0.2
+
+    RECEIVER_REFUSES = "a receiver refuses a notification", 0.1
+    RECEIVER_UNHEARD = "a receiver takes a notification, and its answer is lost", 0.05
+    RECEIVER_IS_SLOW = "everyone else goes on for seconds while a receiver thinks", 0.05
 
     SERVER_KILLED = "the server dies just before or after a commit, and restarts", 0.002
     OUTAGE = "the server lives on, cut off from its store", 0.002
@@ -44,6 +61,7 @@ class Outcome(Enum):
     ATTEMPT_OUTLIVED_COMMAND = auto()
     LATE_RESULT_IGNORED = auto()
     STALE_EVENT = auto()
+    EVENTS_KEPT = auto()
     WORKER_TOLD_TO_STOP = auto()
 
     SEVERAL_DEVICES_LEASED = auto()
@@ -63,3 +81,20 @@ class Outcome(Enum):
     CANCEL_SPANS_TRANSACTIONS = auto()
     DELIVERY_OVERTAKEN = auto()
     HOST_GONE = auto()
+
+    DEVICES_HELD = auto()
+    RESOURCES_HELD = auto()
+    HELD_TASK_LEASED = auto()
+    DEVICE_TAGGED = auto()
+    TAG_REUSED = auto()
+    SHARD_KEPT = auto()
+    SHARD_MOVED = auto()
+    RETRY_WENT_ELSEWHERE = auto()
+    DEVICE_QUARANTINED = auto()
+    TRIAL_PASSED = auto()
+    RESERVATION_LAPSED = auto()
+    LEASE_RACED_OPERATOR = auto()
+
+    EVENT_CAME_TWICE = auto()
+    EVENT_CAME_LATE = auto()
+    WEBHOOK_REMOVED_WHILE_OWED = auto()

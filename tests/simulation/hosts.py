@@ -11,11 +11,14 @@ from scheduler.records.attempts import Attempt, Event
 from scheduler.records.enums import State
 from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, HostEvent, Offer
 from scheduler.records.requests import Command
+from scheduler.records.resources import Capacity, Resources
 from tests.simulation import endings, promises
-from tests.simulation.coverage import Fault, Outcome
+from tests.simulation.coverage import Fault, Feature, Outcome
 from tests.simulation.server import NoAnswerError
 
 CLUSTER = "bench"
+WORKER_CPUS = 4
+_BAD_SERIALS = ("rack0-0", "worker0-0")
 _SNAPSHOT_SECONDS = 25
 
 
@@ -35,6 +38,9 @@ class Machine:
             yield random.uniform(5, 15)
             if world.strikes(Fault.CLOCK_JUMPS):
                 self._host.skew_seconds = random.uniform(-3600, 3600)
+            if world.strikes(Fault.DEVICE_GOES_OFFLINE):
+                number = random.randrange(len(self._host.devices))
+                self._host.offline_until[number] = world.now + random.uniform(10, 80)
             if world.strikes(Fault.HOST_FREEZES):
                 self._host.frozen_until = world.now + random.uniform(5, 150)
             if world.strikes(Fault.HOST_DIES):
@@ -46,6 +52,7 @@ class Machine:
 class Host:
     """Leases for its free devices, and gives each attempt a process that runs `_work`."""
 
+    cluster = CLUSTER
     harness = None
     features = ()
     devices = ()
@@ -54,14 +61,17 @@ class Host:
     def __init__(self, world, ledger, server, name):
         self.skew_seconds = 0
         self.frozen_until = 0
+        self.offline_until = {}
         self.is_dead = False
         self._world = world
         self._ledger = ledger
         self._server = server
         self._name = name
         self._running = {}
+        self._millicpus = {}
+        """By attempt id, what it takes."""
         self._is_leasing = False
-        self._spawn(self._every(world.random.uniform(4, 10), self._lease))
+        self._spawn(self._every(world.random.uniform(5, 12), self._lease))
         self._spawn(self._every(_SNAPSHOT_SECONDS, self._send_snapshot))
 
     def race(self, records):
@@ -72,7 +82,7 @@ class Host:
                 with suppress(NoAnswerError):
                     self._server.call(*self._report([self._event(record, "TestRunInProgress")]))
                     self._world.note(Outcome.HEARD_AT_THE_LAST_MOMENT)
-        if any(isinstance(r, Command) for r in records) and self._world.random.random() < 0.3:
+        if any(isinstance(r, Command) for r in records) and self._world.random.random() < 0.2:
             self._lease()
 
     def _lease(self):
@@ -81,7 +91,7 @@ class Host:
         self._is_leasing = True
         with suppress(NoAnswerError):
             for attempt, command in self._ask_for_tasks():
-                self._accept(attempt, program=command.words[0])
+                self._accept(attempt, command)
         self._is_leasing = False
 
     def _ask_for_tasks(self):
@@ -90,11 +100,17 @@ class Host:
     def _work(self, attempt, ending, done_at):
         raise NotImplementedError
 
-    def _accept(self, attempt, program):
+    def _accept(self, attempt, command):
         assert attempt.id not in self._ledger.endings, f"{attempt.id} was handed out to run again"
         assert self._busy_serials().isdisjoint(attempt.device_serials), "a busy device was leased"
         random = self._world.random
-        ending = random.choice(endings.PROGRAMS[program])
+        ending = random.choice(endings.PROGRAMS[command.words[0]])
+        is_cursed = self._world.is_stormy and self._world.has(Feature.BAD_DEVICE)
+        if is_cursed and attempt.device_serials[0] in _BAD_SERIALS:
+            ending = endings.CRASH
+        need, capacity = command.requirements.resources.millicpus, self._capacity()
+        self._millicpus[attempt.id] = need = need or capacity.default_millicpus
+        assert need <= capacity.free.millicpus, f"{self._name} was given more than it has room for"
         # Some outlast every timeout, and live by their heartbeats alone.
         seconds = random.uniform(0, random.choices([5, 30, 150], weights=[16, 3, 1])[0])
         self._running[attempt.id] = attempt
@@ -121,15 +137,23 @@ class Host:
     def _busy_serials(self):
         return {serial for each in self._running.values() for serial in each.device_serials}
 
+    def _capacity(self):
+        return Capacity()
+
     def _device_infos(self):
-        busy = self._busy_serials()
+        states = {
+            f"{self._name}-{number}": "Unavailable"
+            for number, until in self.offline_until.items()
+            if self._world.now < until
+        }
+        states |= dict.fromkeys(self._busy_serials(), ALLOCATED)
         return [
             DeviceInfo(
                 device_serial=(serial := f"{self._name}-{number}"),
                 run_target=run_target,
                 group_name=group,
                 build_id=f"build-{number}",
-                state=ALLOCATED if serial in busy else AVAILABLE,
+                state=states.get(serial, AVAILABLE),
             )
             for number, (run_target, group) in enumerate(self.devices)
         ]
@@ -137,7 +161,8 @@ class Host:
     def _offer(self, lease_id):
         return Offer(
             hostname=self._name,
-            cluster=CLUSTER,
+            cluster=self.cluster,
+            capacity=self._capacity(),
             device_infos=self._device_infos(),
             features=list(self.features),
             lease_id=lease_id,
@@ -151,7 +176,7 @@ class Host:
             type="DeviceSnapshot",
             time=self._world.now + self.skew_seconds,
             hostname=self._name,
-            cluster=CLUSTER,
+            cluster=self.cluster,
             test_harness=self.harness,
             device_infos=self._device_infos(),
         )
@@ -234,6 +259,10 @@ class Worker(Host):
         self._lease_id = self._new_lease_id()
         self._stop_ids = set()
         self._spawn(self._every(6, self._beat))
+
+    def _capacity(self):
+        total, used = 1000 * WORKER_CPUS, sum(self._millicpus[each] for each in self._running)
+        return Capacity(Resources(total), Resources(total - used), default_millicpus=1000)
 
     def _ask_for_tasks(self):
         lease = partial(promises.lease, self._ledger, self._offer(self._lease_id))

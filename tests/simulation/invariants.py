@@ -2,45 +2,34 @@
 
 from collections import Counter
 from itertools import product
-from typing import NamedTuple
 
 from msgspec import structs
 
 from scheduler.records.attempts import Attempt
-from scheduler.records.base import Record
 from scheduler.records.enums import CancelReason, State
 from scheduler.records.requests import Command, Counts, Request
 from scheduler.records.tasks import Task
 from tests.simulation import recount
 
 
-class Change(NamedTuple):
-    kind: type[Record]
-    before: Record | None
-    after: Record | None
-
-
-def check_commit(ledger, changes):
-    earlier = {(kind, after.key): before for kind, before, after in changes if after}
-
-    def previous(record):
-        """The record as it was before this commit, or None if it is new."""
-        return earlier.get((type(record), record.key), record)
-
+def check_commit(ledger, commit):
+    previous = commit.previous
     command_keys, request_ids = {}, {}
-    for kind, before, after in changes:
-        record = after or before
-        if kind in (Attempt, Command, Request):
-            assert after, f"{before} was deleted"
-            _check_times(ledger, after)
-        if kind is Attempt:
-            _check_attempt(ledger, before, after, previous)
-        if kind in (Attempt, Task):
-            command_keys[record.command_key] = True
-        elif kind is Command:
-            command_keys[record.key] = request_ids[record.request_id] = True
-        elif kind is Request:
-            request_ids[record.id] = True
+    for kind in Attempt, Task, Command, Request:
+        for before, after in commit.of(kind):
+            record = after or before
+            if kind is not Task:
+                assert after, f"{before} was deleted"
+                _check_times(ledger, after)
+                _check_told(commit, before, after)
+            if kind is Attempt:
+                _check_attempt(ledger, before, after, previous)
+            if kind in (Attempt, Task):
+                command_keys[record.command_key] = True
+            elif kind is Command:
+                command_keys[record.key] = request_ids[record.request_id] = True
+            else:
+                request_ids[record.id] = True
     for key in command_keys:
         _check_command(ledger, ledger.get(Command, key), previous)
     for request_id in request_ids:
@@ -55,13 +44,24 @@ def _check_times(ledger, record):
         assert known == sorted(known), f"the times of {record.key} are out of order"
 
 
+def _check_told(commit, before, record):
+    """What the log and the metrics are told leads from the old state to the new."""
+    state = before.state if before else State.UNKNOWN
+    for change in commit.told_of(record):
+        assert (change.old_state or State.UNKNOWN) is state, f"{record.key} was told out of step"
+        state = change.new_state
+    assert state is record.state, f"a change of {record.key} was not told"
+
+
 def _check_attempt(ledger, before, attempt, previous):
     if before is None:
         for owner in ledger.get(Command, attempt.command_key), ledger.request_of(attempt):
             assert not previous(owner).state.final, f"a task of final {owner.key} was leased"
         return
-    assert not before.state.final, f"final attempt {attempt.id} changed"
-    if attempt.abandoned:
+    if before.state.final:
+        # Events that it kept behind its ending are only cleared away.
+        assert attempt == structs.replace(before, kept_events=before.kept_events[1:]), "it changed"
+    elif attempt.abandoned:
         _check_abandonment(ledger, before, attempt)
     elif attempt.state.final:
         ending = ledger.endings[attempt.id]
@@ -159,10 +159,12 @@ def _had_cause_to_cancel(ledger, before, command):
     if before.state is State.UNKNOWN:
         siblings = ledger.under(request, Command)
         return any(each.state is State.CANCELED and each.id < command.id for each in siblings)
+    grace_seconds = ledger.settings.attempt_timeout_seconds
     return (
         command.cancellation.reason is CancelReason.QUEUE_TIMEOUT
         and all(attempt.state.final for attempt in ledger.under(command, Attempt))
         and ledger.world.now >= before.updated_at + command.queue_timeout_seconds
+        and ledger.world.now >= ledger.up_since + min(command.queue_timeout_seconds, grace_seconds)
     )
 
 

@@ -4,11 +4,13 @@ Every commit is checked as it is entered, so no state is too brief to be caught.
 """
 
 from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
 from scheduler.records.attempts import Attempt
-from scheduler.records.base import END, INDEXES, digest
+from scheduler.records.base import END, INDEXES, Record, digest
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Task
 from tests.simulation import invariants, sightings
@@ -19,6 +21,33 @@ _PARENT_KEYS = {
     Task: lambda task: task.command_key,
     Command: lambda command: str(command.request_id),
 }
+
+
+class Write(NamedTuple):
+    before: Record | None
+    after: Record | None
+
+
+class Commit:
+    """The records that one commit changed, and the changes of state that it told of."""
+
+    def __init__(self, told):
+        self.writes = defaultdict(dict)
+        self._told = defaultdict(list)
+        for change in told:
+            ids = [change.request_id, *filter(None, [change.command_id])]
+            self._told[change.attempt_id or "-".join(map(str, ids))].append(change)
+
+    def told_of(self, record):
+        return self._told[record.key]
+
+    def of(self, kind):
+        return list(self.writes.get(kind, {}).values())
+
+    def previous(self, record):
+        """The record as it was before this commit, or None if it is new."""
+        write = self.writes.get(type(record), {}).get(record.key)
+        return write.before if write else record
 
 
 class Ledger:
@@ -34,6 +63,8 @@ class Ledger:
         self.heard_at = {}
         """By attempt id, when the server last took an event for it."""
         self.up_since = world.now
+        self.checks = [partial(invariants.check_commit, self), partial(sightings.note_commit, self)]
+        """Each is shown every `Commit`, once it has been entered."""
         self._records = defaultdict(dict)
         self._children = defaultdict(dict)
 
@@ -56,17 +87,17 @@ class Ledger:
     def submission_of(self, request):
         return self.submissions[request.name]
 
-    def enter_commit(self, store, written_refs):
+    def enter_commit(self, store, tx):
         """Reads back what a commit wrote, and checks the changes."""
-        refs = sorted(written_refs, key=lambda ref: (ref[0].__name__, ref[1]))
-        changes = []
+        refs = sorted(tx.writes, key=lambda ref: (ref[0].__name__, ref[1]))
+        commit = Commit(tx.changes)
         for (kind, key), after in zip(refs, store.fetch(refs), strict=True):
             if (before := self.get(kind, key)) != after:
-                changes.append(invariants.Change(kind, before, after))
+                commit.writes[kind][key] = Write(before, after)
                 self._enter(kind, key, before, after)
                 self.world.log(f"    {kind.__name__} {key} {_summary(after)}")
-        invariants.check_commit(self, changes)
-        sightings.note_commit(self.world, self, changes)
+        for check in self.checks:
+            check(commit)
 
     def _enter(self, kind, key, before, after):
         tables = [self._records[kind]]

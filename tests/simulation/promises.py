@@ -3,6 +3,8 @@
 They run on the server's side of the network, so a reply is checked even if nobody hears it.
 """
 
+from collections import Counter
+
 import scheduler.cancel
 import scheduler.events
 import scheduler.lease
@@ -32,6 +34,10 @@ def lease(ledger, offer, service):
     assert len(serials) == len(set(serials)), "one device was given two tasks"
     for attempt, command in leases:
         stored = ledger.get(Attempt, attempt.id)
+        run_targets = {each.device_serial: each.run_target for each in offer.device_infos}
+        wanted = Counter(s.run_target for group in command.requirements.groups for s in group)
+        given = Counter(run_targets[serial] for serial in attempt.device_serials)
+        assert given == wanted or (command.requirements.allow_partial and given < wanted)
         assert (stored.hostname, stored.task_key) == (offer.hostname, attempt.task_key)
         assert offer.features or not command.info.argv, "Tradefed was given an argv"
         if attempt.id in known_ids:
@@ -51,7 +57,8 @@ def report(ledger, events, service):
         attempt = ledger.get(Attempt, event.attempt_id)
         ledger.heard_at[attempt.id] = max(sent_at, ledger.heard_at.get(attempt.id, 0))
         if event.type in FINAL_EVENT_TYPES:
-            assert attempt.state.final, f"the end of {attempt.id} was acknowledged and not stored"
+            is_stored = attempt.state.final or any(k.ends_attempt for k in attempt.kept_events)
+            assert is_stored, f"the end of {attempt.id} was acknowledged and not stored"
             if earlier.abandoned:
                 world.note(Outcome.LATE_RESULT_IGNORED)
         elif not earlier.state.final and event.time < (earlier.last_event_time or 0):

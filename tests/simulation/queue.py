@@ -5,15 +5,23 @@ import zlib
 from functools import partial
 from itertools import count
 
-from scheduler import submit
+from handlers.api.notifications import run_errand
+from scheduler import events, submit
 from scheduler.errors import UnavailableError
 from scheduler.queue import Queue
-from scheduler.records.system import REQUEST_QUEUE, REQUEST_SYNC_QUEUE
+from scheduler.records.system import (
+    EVENT_QUEUE,
+    NOTIFICATION_QUEUE,
+    REQUEST_QUEUE,
+    REQUEST_SYNC_QUEUE,
+)
 from tests.simulation.coverage import Fault, Outcome
 
 HANDLERS = {
     REQUEST_QUEUE: lambda payload, service: submit.expand(service, int(payload["id"])),
     REQUEST_SYNC_QUEUE: lambda payload, service: submit.expand(service, int(payload["request_id"])),
+    EVENT_QUEUE: lambda payload, service: events.apply_kept(service, payload["kept_on"]),
+    NOTIFICATION_QUEUE: lambda payload, service: run_errand(service, payload),
 }
 
 
@@ -30,6 +38,10 @@ class UnrulyQueue(Queue):
         if not self._world.strikes(Fault.SEND_DROPPED):
             work()
 
+    def apart(self, jobs):
+        for job in jobs:
+            self._world.spawn(self._server.run_apart(job))
+
     def push(self, queue, payload):
         world = self._world
         if world.strikes(Fault.PUSH_FAILS):
@@ -44,7 +56,7 @@ class UnrulyQueue(Queue):
 
     def _deliver(self, number, queue, text):
         handle = partial(HANDLERS[queue], json.loads(text))
-        yield from self._server.insist(f"{queue} delivers {text.decode()}", handle)
+        yield from self._server.insist(f"{queue} delivers {text.decode()[:120]}", handle)
         if number < self._latest_delivered:
             self._world.note(Outcome.DELIVERY_OVERTAKEN)
         self._latest_delivered = max(number, self._latest_delivered)

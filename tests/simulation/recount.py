@@ -6,8 +6,6 @@ The scheduler keeps running counters. Nothing here uses them or the code that ke
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from msgspec import structs
-
 from scheduler.records.enums import State, Verdict
 from scheduler.records.requests import Counts
 
@@ -45,7 +43,7 @@ def by_run(attempts):
 
 
 def add_up(reports):
-    names = [field.name for field in structs.fields(Counts)]
+    names = Counts.__struct_fields__
     return Counts(*(sum(getattr(each, name) or 0 for each in reports) for name in names))
 
 

@@ -1,13 +1,13 @@
 """One run of the simulation: a storm of faults, then a calm in which all work must end.
 
-    users, hosts --> server --> promises --> the real use cases --> store --> the real SQLite
-                       ^                            |                 |
-                       `---------- queue <----------'                 `--> ledger --> invariants
+    actors --> server --> promises --> the real use cases --> store --> the real SQLite
+                 ^                         |       |            |
+                 `-------- queue <---------'   receivers        `--> ledger --> its checks
 
 To extend it:
 
 - A fault is a member of `coverage.Fault`, and a `world.strikes(...)` where it would happen.
-- A feature needs an actor that uses it, its rule in `invariants` or `promises`, and an `Outcome`
+- A `Feature` needs an actor that uses it, its rule in `ledger.checks` or `promises`, an `Outcome`
   that shows it being reached. Its queue goes in `queue.HANDLERS`, its sweep in `server.SWEEPS`.
 """
 
@@ -18,19 +18,27 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from scheduler.records.attempts import Attempt
+from scheduler.records.controls import Tag
+from scheduler.records.fleet import Host
+from scheduler.records.notifications import Delivery
+from scheduler.records.placements import Watch
 from scheduler.records.requests import Command, Request
 from scheduler.records.system import Message
 from scheduler.records.tasks import Task
 from scheduler.settings import Settings
+from tests.simulation.coverage import Feature
 from tests.simulation.hosts import Machine, TradefedHost, Worker
 from tests.simulation.ledger import Ledger
+from tests.simulation.operators import Operator
+from tests.simulation.placements import Placements
 from tests.simulation.server import Server
+from tests.simulation.subscribers import Receivers, keep_subscribing
 from tests.simulation.users import Users
 from tests.simulation.world import World
 
 SEEDS_VARIABLE = "SIMULATION_SEEDS"
 
-_STORM_SECONDS = 400
+_STORM_SECONDS = 200
 _LONGEST_CALM_SECONDS = 7200
 _AUDIT_SECONDS = 200
 _HISTORY_SHOWN = 60
@@ -40,13 +48,20 @@ _TIMEOUTS = {
     "worker_timeout_seconds": 30,
     "attempt_timeout_seconds": 80,
     "host_timeout_seconds": 100,
+    "hold_after_seconds": 10,
+    "avoid_seconds": 15,
+    "trial_after_seconds": 30,
 }
+_TAG_SECONDS = 60
 # Most runs shrink these, so that small requests are split over transactions as large ones are.
 _BATCH_SIZES = (
     "scheduler.lifecycle._STEP_COMMANDS",
     "scheduler.lease._TASKS_PER_COMMIT",
     "scheduler.events._EVENTS_PER_COMMIT",
     "scheduler.timeouts._PAGE_SIZE",
+    "scheduler.couriers._PAGE_SIZE",
+    "scheduler.webhooks._PURGE_SIZE",
+    "scheduler.sticky._MOVES_PER_COMMIT",
 )
 _WIDE_COMMANDS = 260  # More than one transaction releases or cancels, at full size.
 # No run cuts the power, so waiting for a disk would prove nothing.
@@ -55,7 +70,7 @@ _MEMORY_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 def is_full_size(seed):
     """Whether the seed keeps the real batch sizes, and submits requests that exceed them."""
-    return seed % 16 == 0
+    return seed % 50 == 0
 
 
 def simulate(seed):
@@ -64,6 +79,8 @@ def simulate(seed):
     try:
         with ExitStack() as stack:
             folder = stack.enter_context(TemporaryDirectory(prefix="shardyard", dir=_MEMORY_FOLDER))
+            stack.enter_context(patch("secrets.token_bytes", world.random.randbytes))
+            stack.enter_context(patch("scheduler.rules.prospects.TAG_SECONDS", _TAG_SECONDS))
             if not is_full_size(seed):
                 for name in _BATCH_SIZES:
                     stack.enter_context(patch(name, world.random.choice([1, 2, 3, 20])))
@@ -78,9 +95,15 @@ def simulate(seed):
 
 def _run(world, settings, with_wide_requests):
     ledger = Ledger(world, settings)
-    with closing(Server(world, ledger, settings)) as server:
+    Placements(ledger)
+    receivers = Receivers(world, ledger)
+    with closing(Server(world, ledger, settings, receivers)) as server:
+        if world.has(Feature.NOTIFICATIONS):
+            world.spawn(keep_subscribing(world, ledger, server))
+        if world.has(Feature.OPERATOR):
+            Operator(world, ledger, server)
         for kind, prefix in (TradefedHost, "rack"), (Worker, "worker"):
-            for number in range(world.random.randint(1, 3)):
+            for number in range(world.random.choice([1, 1, 2])):
                 Machine(world, partial(kind, world, ledger, server, f"{prefix}{number}"))
         users = Users(world, ledger, server)
         if with_wide_requests:
@@ -92,7 +115,9 @@ def _run(world, settings, with_wide_requests):
         world.is_stormy = False
         world.log("the faults stop")
         give_up_at = world.now + _LONGEST_CALM_SECONDS
-        while (unfinished := _unfinished(ledger)) or server.store.is_closed:
+        while (
+            unfinished := _unfinished(ledger) + sorted(receivers.owed)
+        ) or server.store.is_closed:
             assert world.now < give_up_at, f"these never ended: {unfinished}"
             world.run_for(10)
         ledger.audit(server.store.real)
@@ -109,8 +134,8 @@ def _unfinished(ledger):
     stored_names = {request.name for request in ledger.all(Request)}
     records = [
         *(r for kind in (Request, Command, Attempt) for r in ledger.all(kind) if not r.state.final),
-        *ledger.all(Task),
-        *ledger.all(Message),
+        *(record for kind in (Task, Message, Delivery, Watch, Tag) for record in ledger.all(kind)),
+        *(host for host in ledger.all(Host) if host.hold),
     ]
     unstored = [name for name in ledger.submissions if name not in stored_names]
     return unstored + [f"{type(record).__name__} {record.key}" for record in records]

@@ -15,6 +15,7 @@ from scheduler.store.sqlite import SqliteStore
 from tests.simulation.coverage import Fault
 from tests.simulation.queue import UnrulyQueue
 from tests.simulation.store import FaultyStore, Killed
+from tests.simulation.world import Call
 
 SWEEPS = {
     "the timeouts are swept": timeouts.sweep,
@@ -29,10 +30,11 @@ class NoAnswerError(Exception):
 class Server:
     """A *use case* here is a function of a `Service`, and `what` names the call in the history."""
 
-    def __init__(self, world, ledger, settings):
+    def __init__(self, world, ledger, settings, receivers):
         self._world = world
         self._ledger = ledger
         self._settings = settings
+        self._receivers = receivers
         self._folder = DataFolder(settings.data)
         self._queue = UnrulyQueue(world, self)
         self._start()
@@ -60,6 +62,14 @@ class Server:
                 return self.call(what, use_case)
             yield self._world.random.uniform(0.5, 6)
 
+    def run_apart(self, job):
+        """The process of a job on a thread of its own, which dies with its server."""
+        yield self._world.random.uniform(0, 1)
+        self._world.calls.append(Call("a courier sets off", self._world.now))
+        with suppress(Killed):
+            job()
+        self._world.calls.pop()
+
     def close(self):
         self.store.close()
 
@@ -69,11 +79,13 @@ class Server:
         self._world.log(what)
         idle = self._idle_services
         service = idle.pop() if idle else self._new_service(self.store)
+        self._world.calls.append(Call(what, self._world.now))
         try:
             return use_case(service)
         except (UnavailableError, Killed):
             raise NoAnswerError from None
         finally:
+            self._world.calls.pop()
             idle.append(service)
 
     def _arrive_late(self, what, use_case):
@@ -88,8 +100,11 @@ class Server:
             yield self._settings.sweep_seconds
 
     def _new_service(self, store):
-        blobs = FolderBlobs(self._folder.blobs)
-        return Service(self._settings, store, blobs, self._queue, lambda: self._world.now)
+        blobs, world, receivers = FolderBlobs(self._folder.blobs), self._world, self._receivers
+        topics = receivers if receivers.has_topics else None
+        service = Service(self._settings, store, blobs, self._queue, lambda: world.now, topics)
+        service.couriers.post = receivers.post
+        return service
 
     def _start(self):
         self.store = FaultyStore(SqliteStore(self._folder.database), self._world, self._ledger)

@@ -20,14 +20,14 @@ _REASONS = {
 }
 
 
-def note_commit(world, ledger, changes):
-    for kind, before, after in changes:
-        if kind in (Attempt, Command, Request) and after.state.final:
-            results = [after.state] if kind is Attempt else [after.state, after.verdict]
-            world.seen.update(f"{kind.__name__} {result}" for result in results)
-        if after and kind in _OUTCOMES:
-            for outcome in _OUTCOMES[kind](ledger, before, after):
-                world.note(outcome)
+def note_commit(ledger, commit):
+    for kind, outcomes in _OUTCOMES.items():
+        for before, after in [write for write in commit.of(kind) if write.after]:
+            if kind in (Attempt, Command, Request) and after.state.final:
+                results = [after.state] if kind is Attempt else [after.state, after.verdict]
+                ledger.world.seen.update(f"{kind.__name__} {result}" for result in results)
+            for outcome in outcomes(ledger, before, after):
+                ledger.world.note(outcome)
 
 
 def note_lost_races(world, ledger, attempts):
@@ -44,12 +44,14 @@ def _of_attempt(ledger, before, attempt):
     if before is None:
         if len(attempt.device_serials) > 1:
             yield Outcome.SEVERAL_DEVICES_LEASED
+    elif attempt.kept_events:
+        yield Outcome.EVENTS_KEPT
     elif attempt.abandoned:
         yield Outcome.ATTEMPT_LOST if attempt.state is State.ERROR else Outcome.LEASE_TAKEN_BACK
     elif not attempt.state.final:
         if ledger.get(Command, attempt.command_key).state.final:
             yield Outcome.ATTEMPT_OUTLIVED_COMMAND
-        if before.expires_at < ledger.up_since:
+        if before.expires_at and before.expires_at < ledger.up_since:
             yield Outcome.REPRIEVED_AFTER_OUTAGE
 
 
@@ -85,7 +87,7 @@ def _of_message(ledger, before, message):
 
 
 def _of_host(_ledger, before, host):
-    if host.state is HostState.GONE and before.state is not HostState.GONE:
+    if host.state is HostState.GONE and before and before.state is not HostState.GONE:
         yield Outcome.HOST_GONE
 
 

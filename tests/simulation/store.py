@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from scheduler.errors import UnavailableError
+from scheduler.errors import ContentionError, UnavailableError
 from scheduler.records.attempts import Attempt
+from scheduler.records.requests import Request
 from scheduler.store import Store
 from tests.simulation.coverage import Fault
 from tests.simulation.sightings import note_lost_races
@@ -28,7 +29,6 @@ class FaultyStore(Store):
         self.is_cut_off = False
         self._world = world
         self._ledger = ledger
-        self._is_holding_a_call = False
 
     def transact(self, body):
         world = self._world
@@ -37,6 +37,8 @@ class FaultyStore(Store):
         if world.strikes(Fault.COMMIT_FAILS):
             self._rehearse(body)
             raise UnavailableError("The commit failed.")
+        if world.strikes(Fault.CONTENTION) and Request in map(type, self._rehearse(body)):
+            raise ContentionError("The transaction kept losing.")
         result = self._commit(body)
         self._maybe_die()
         if world.strikes(Fault.COMMIT_UNSEEN):
@@ -79,7 +81,7 @@ class FaultyStore(Store):
 
     def _commit(self, body):
         result, tx = self._reachable().transact(lambda tx: (body(tx), tx))
-        self._ledger.enter_commit(self.real, tx.writes)
+        self._ledger.enter_commit(self.real, tx)
         return result
 
     def _rehearse(self, body):
@@ -98,17 +100,15 @@ class FaultyStore(Store):
     def _let_others_in(self, body):
         """Whatever the caller has read so far may be out of date after this."""
         world = self._world
-        if self._is_holding_a_call:
+        if world.is_holding_a_call:
             return
-        self._is_holding_a_call = True
-        try:
-            if world.strikes(Fault.RIVAL_STEPS_IN):
-                intended = self._rehearse(body)
-                opening = [r for r in intended if type(r) is Attempt and self._ledger.is_new(r)]
-                for rival in world.random.sample(world.rivals, len(world.rivals)):
-                    rival(intended)
-                note_lost_races(world, self._ledger, opening)
-            if world.strikes(Fault.CALL_STALLS):
-                world.run_for(world.random.uniform(0, LONGEST_STALL_SECONDS))
-        finally:
-            self._is_holding_a_call = False
+        if world.strikes(Fault.RIVAL_STEPS_IN):
+            intended = self._rehearse(body)
+            opening = [r for r in intended if type(r) is Attempt and self._ledger.is_new(r)]
+            world.is_holding_a_call = True
+            for rival in world.random.sample(world.rivals, len(world.rivals)):
+                rival(intended)
+            world.is_holding_a_call = False
+            note_lost_races(world, self._ledger, opening)
+        if world.strikes(Fault.CALL_STALLS):
+            world.hold(world.random.uniform(0, LONGEST_STALL_SECONDS))

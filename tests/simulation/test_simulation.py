@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from functools import cache
 
 import pytest
 
@@ -12,32 +11,29 @@ from tests.simulation.coverage import Fault, Outcome
 from tests.simulation.run import SEEDS_VARIABLE, is_full_size, simulate
 from tests.simulation.sightings import RESULTS
 
-DEFAULT_SEEDS = range(16)
+SEEDS = range(200)
+FEW_SEEDS = 16
 
 
-def chosen_seeds():
+@pytest.mark.timeout(0 if os.environ.get(SEEDS_VARIABLE) else 900)
+def test_every_rule_holds_and_every_request_ends():
+    """CI runs all the seeds. Elsewhere it stops once every fault and outcome has been reached."""
     first, _, last = os.environ.get(SEEDS_VARIABLE, "").partition("-")
-    return range(int(first), int(last or first) + 1) if first else DEFAULT_SEEDS
+    if first:
+        for seed in range(int(first), int(last or first) + 1):
+            simulate(seed)
+        return
 
-
-@cache
-def seen_by(seed):
-    return set(simulate(seed).seen)
-
-
-@pytest.mark.parametrize("seed", chosen_seeds())
-def test_every_rule_holds_and_every_request_ends(seed):
-    seen_by(seed)
-
-
-def test_the_default_seeds_reach_every_fault_and_outcome():
-    seen = set().union(*map(seen_by, DEFAULT_SEEDS))
-    assert {*Fault, *Outcome, *RESULTS} - seen == set()
-
-
-def test_a_release_and_a_cancel_span_transactions_at_full_size():
-    seen = set().union(*map(seen_by, filter(is_full_size, DEFAULT_SEEDS)))
-    assert {Outcome.RELEASE_SPANS_TRANSACTIONS, Outcome.CANCEL_SPANS_TRANSACTIONS} <= seen
+    unseen = {*Fault, *Outcome, *RESULTS}
+    unseen_at_full_size = {Outcome.RELEASE_SPANS_TRANSACTIONS, Outcome.CANCEL_SPANS_TRANSACTIONS}
+    for seed in SEEDS:
+        seen = simulate(seed).seen.keys()
+        unseen -= seen
+        if is_full_size(seed):
+            unseen_at_full_size -= seen
+        if seed + 1 >= FEW_SEEDS and not (unseen or unseen_at_full_size or os.environ.get("CI")):
+            break
+    assert (unseen, unseen_at_full_size) == (set(), set())
 
 
 def test_a_seed_gives_the_same_history_in_any_process(pytestconfig):
@@ -54,8 +50,22 @@ def test_a_seed_gives_the_same_history_in_any_process(pytestconfig):
     assert replay.stdout.splitlines() == simulate(1).history
 
 
-def test_a_broken_rule_is_caught_with_the_command_that_replays_it(monkeypatch):
-    monkeypatch.setattr("scheduler.rules.requests.room", lambda r: r.commands_in(State.UNKNOWN))
-    with pytest.raises(AssertionError, match="over its max_concurrent_tasks") as failure:
-        simulate(1)
-    assert f"{SEEDS_VARIABLE}=1 " in failure.value.__notes__[-1]
+BROKEN_RULES = {
+    "over its max_concurrent_tasks": (
+        "scheduler.rules.requests.room",
+        lambda request: request.commands_in(State.UNKNOWN),
+    ),
+    "(reserved|quarantined) .* was given a task": (
+        "scheduler.rules.availability.obstacle",
+        lambda control, now: None,
+    ),
+    "a notice is written exactly when": ("scheduler.notices.post_request", lambda *_, **__: None),
+}
+
+
+@pytest.mark.parametrize("complaint", BROKEN_RULES)
+def test_a_broken_rule_is_caught_with_the_command_that_replays_it(monkeypatch, complaint):
+    monkeypatch.setattr(*BROKEN_RULES[complaint])
+    with pytest.raises(AssertionError, match=complaint) as failure:
+        list(map(simulate, SEEDS[1:]))
+    assert f"{SEEDS_VARIABLE}=" in failure.value.__notes__[-1]

@@ -3,11 +3,13 @@
 from contextlib import suppress
 from functools import partial
 
+from scheduler.records.fleet import Host
 from scheduler.records.submission import CommandInfo, Submission
 from scheduler.records.tasks import Task
 from tests.simulation import promises
+from tests.simulation.coverage import Feature
 from tests.simulation.endings import PROGRAMS
-from tests.simulation.hosts import CLUSTER
+from tests.simulation.hosts import CLUSTER, WORKER_CPUS
 from tests.simulation.server import NoAnswerError
 
 PATIENT_SECONDS = 30 * 24 * 3600
@@ -41,24 +43,32 @@ class Users:
         self._start(cancel_after_seconds, user="wide", command_infos=[info])
 
     def _keep_submitting(self):
-        random = self._world.random
-        while self._world.is_stormy:
+        world, random = self._world, self._world.random
+        while world.is_stormy:
             is_patient = random.random() < 0.8
+            infos = [self._info(is_patient) for _ in range(random.choice([1, 1, 2]))]
+            if world.has(Feature.STICKY_SHARDS) and random.random() < 0.5:
+                infos = self._sticky_infos() or infos
+            tags = ["red", "red", "blue", None] if world.has(Feature.AFFINITY_TAGS) else [None]
             self._start(
                 cancel_after_seconds=random.choice([None] * 7 + [0, 10, 40]),
                 user=random.choice(["ada", "bo", "cy"]),
-                command_infos=[self._info(is_patient) for _ in range(random.choice([1, 1, 2]))],
+                command_infos=infos,
+                affinity_tag=random.choice(tags),
                 priority=random.choice([0, 0, 500]),
                 max_concurrent_tasks=random.choice([None, None, 1, 2, 3]),
                 max_retry_on_test_failures=random.choice([None, 1, 3]),
                 queue_timeout_seconds=PATIENT_SECONDS if is_patient else random.choice([5, 40]),
             )
-            yield random.uniform(0, 60)
+            yield random.uniform(0, 50)
 
     def _info(self, is_patient):
         random = self._world.random
         program = random.choice(["steady", "flaky"] * 3 + list(PROGRAMS))
-        if random.random() < 0.3:
+        if self._world.has(Feature.RESOURCES) and random.random() < 0.4:
+            what = {"argv": [program], "cpus": random.choice([1, 3, WORKER_CPUS])}
+            needs = _ANY_HOST[:3]
+        elif random.random() < 0.3:
             what, needs = {"argv": [program]}, _ANY_HOST
         else:
             what, needs = {"command_line": program}, _ANY_HOST + _TRADEFED_ONLY
@@ -72,6 +82,21 @@ class Users:
             **what,
             **random.choice(needs if is_patient else needs + _NO_HOST * 3),
         )
+
+    def _sticky_infos(self):
+        """None until the server knows of enough devices."""
+        random = self._world.random
+        hosts = [host for host in self._ledger.all(Host) if host.cluster == CLUSTER]
+        serials = [s for h in hosts for s, d in h.devices.items() if d.run_target == "heron"]
+        if len(serials) < 3:
+            return None
+        placing = random.choice(
+            [{"shard_affinity_key": "speed"}] * 3
+            + [{"shard_affinity_key": "speed", "shard_affinity_strict": True}]
+            + [{"pinned_serials": random.sample(serials, 3)}]
+        )
+        fields = {"cluster": CLUSTER, "run_target": "heron", "shard_count": 3}
+        return [CommandInfo(command_line="flaky", **fields, **placing)]
 
     def _start(self, cancel_after_seconds, **fields):
         name = f"job-{len(self._ledger.submissions)}"

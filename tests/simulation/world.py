@@ -8,10 +8,16 @@ import heapq
 from collections import Counter
 from itertools import count
 from random import Random
+from typing import NamedTuple
 
-from tests.simulation.coverage import Fault
+from tests.simulation.coverage import Fault, Feature
 
 START = 1_800_000_000.0
+
+
+class Call(NamedTuple):
+    what: str
+    began_at: float
 
 
 class World:
@@ -24,6 +30,10 @@ class World:
         """While it is, faults strike and users submit."""
         self.rivals = []
         """Each is shown the records that a transaction is about to write, and may get in first."""
+        self.calls = []
+        """Those that the server has open. The last is running, and the others are held."""
+        self.is_holding_a_call = False
+        self._features = {feature for feature in Feature if self.random.random() < 0.5}
         # Each seed leaves some faults out and overdoes others, since one fault can mask another.
         self._chances = {fault: fault.chance * self.random.choice([0, 1, 1, 2]) for fault in Fault}
         self._agenda = []
@@ -37,6 +47,9 @@ class World:
         self.seen[sighting] += 1
         self.log(sighting)
 
+    def has(self, feature):
+        return feature in self._features
+
     def strikes(self, fault):
         struck = self.is_stormy and self.random.random() < self._chances[fault]
         if struck:
@@ -46,8 +59,14 @@ class World:
     def spawn(self, process, delay_seconds=0):
         heapq.heappush(self._agenda, (self.now + delay_seconds, next(self._order), process))
 
+    def hold(self, seconds):
+        """Holds the running process in mid-step, while the others go on."""
+        if not self.is_holding_a_call:
+            self.is_holding_a_call = True
+            self.run_for(seconds)
+            self.is_holding_a_call = False
+
     def run_for(self, seconds):
-        """A process may call this too. The others then run while it is held in mid-step."""
         end = self.now + seconds
         while self._agenda and self._agenda[0][0] <= end:
             due_at, _, process = heapq.heappop(self._agenda)
