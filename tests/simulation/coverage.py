@@ -18,7 +18,7 @@ class Fault(Enum):
     """Each has its usual chance of striking, whenever it could."""
 
     HOST_DIES = "a host loses its tasks and reboots", 0.02
-    HOST_FREEZES = "a host stops, then goes on as if it had not", 0.02
+    HOST_FREEZES = "a host stops, then goes on as if it had not", 0.04
     CLOCK_JUMPS = "a host's clock is set to as much as an hour off", 0.05
     DEVICE_GOES_OFFLINE = "a device is unavailable for a while", 0.05
 

@@ -9,11 +9,13 @@ from scheduler import fleet, lookup
 from scheduler.records.access import LOCAL_CALLER
 from scheduler.records.attempts import Attempt, Event
 from scheduler.records.enums import State
-from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, HostEvent, Offer
+from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, HostEvent, Offer, host_key
+from scheduler.records.fleet import Host as Stored
 from scheduler.records.requests import Command
 from scheduler.records.resources import Capacity, Resources
 from tests.simulation import endings, promises
 from tests.simulation.coverage import Fault, Feature, Outcome
+from tests.simulation.placements import control
 from tests.simulation.server import NoAnswerError
 
 CLUSTER = "bench"
@@ -105,16 +107,21 @@ class Host:
         assert self._busy_serials().isdisjoint(attempt.device_serials), "a busy device was leased"
         random = self._world.random
         ending = random.choice(endings.PROGRAMS[command.words[0]])
-        is_cursed = self._world.is_stormy and self._world.has(Feature.BAD_DEVICE)
-        if is_cursed and attempt.device_serials[0] in _BAD_SERIALS:
-            ending = endings.CRASH
         need, capacity = command.requirements.resources.millicpus, self._capacity()
         self._millicpus[attempt.id] = need = need or capacity.default_millicpus
         assert need <= capacity.free.millicpus, f"{self._name} was given more than it has room for"
         # Some outlast every timeout, and live by their heartbeats alone.
         seconds = random.uniform(0, random.choices([5, 30, 150], weights=[16, 3, 1])[0])
+        if self._is_broken(attempt.device_serials[0]):
+            ending, seconds = endings.CRASH, 0
         self._running[attempt.id] = attempt
         self._spawn(self._work(attempt, ending, self._world.now + seconds))
+
+    def _is_broken(self, serial):
+        """It mends once it has been found out, so that it can pass its trial."""
+        world, host = self._world, self._ledger.get(Stored, host_key(self._name))
+        is_bad = world.is_stormy and world.has(Feature.BAD_DEVICE) and serial in _BAD_SERIALS
+        return is_bad and not control(host, serial).quarantine
 
     def _spawn(self, process):
         def while_alive():

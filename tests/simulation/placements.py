@@ -85,20 +85,18 @@ class Placements:
 
         if placement := ledger.get(Command, attempt.command_key).placement:
             assert attempt.device_serials == [placement.serial], "a shard ran off its device"
-        self._check_hold_is_heeded(before, host, task, attempt)
+        self._check_hold_is_heeded(commit, before, host, task, attempt)
 
-    def _check_hold_is_heeded(self, before, host, task, attempt):
+    def _check_hold_is_heeded(self, commit, before, host, task, attempt):
         if not (before and before.hold):
             return
         if before.hold.task_key == task.key:
             self._world.note(Outcome.HELD_TASK_LEASED)
         elif host.hold and host.hold.task_key == before.hold.task_key:
-            is_kept = (
-                set(attempt.device_serials) & set(before.hold.serials) & set(host.hold.serials)
-            )
-            if is_kept:
-                held = self._ledger.get(Task, host.hold.task_key)
-                assert task.priority > held.priority, f"{is_kept} was held, and given away"
+            held = self._ledger.get(Task, host.hold.task_key)
+            kept = set(attempt.device_serials) & set(before.hold.serials) & set(host.hold.serials)
+            if kept and commit.previous(held).held_by == host.hostname:
+                assert task.priority > held.priority, f"{sorted(kept)} were held, and given away"
 
     def _check_hold(self, before, host):
         if host.hold and not (

@@ -50,7 +50,7 @@ _TIMEOUTS = {
     "host_timeout_seconds": 100,
     "hold_after_seconds": 10,
     "avoid_seconds": 15,
-    "trial_after_seconds": 30,
+    "trial_after_seconds": 15,
 }
 _TAG_SECONDS = 60
 # Most runs shrink these, so that small requests are split over transactions as large ones are.
