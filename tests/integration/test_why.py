@@ -201,6 +201,8 @@ def _disturb(lab, chance, way, devices, offer):
         case 5:
             lab.post("deviceBlocklists", {"lab_name": name})
         case 6:  # Holds a free device for an older task that also needs a busy one.
+            # A device's run target is read only while it is available.
+            lab.snapshot(*(device(each["device_serial"]) for each in devices), **offer)
             for each, state in zip(devices, ["Allocated", "Available", "Unavailable"], strict=True):
                 each |= {"run_target": "heron", "state": state, "group_name": None}
             lab.submit(info(cluster=name, run_target="heron;heron"))
