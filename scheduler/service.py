@@ -9,9 +9,11 @@ from typing import TypeVar
 from scheduler.blobs import Blobs
 from scheduler.changes import Observer, log_changes
 from scheduler.couriers import Couriers
+from scheduler.meters import Meters
 from scheduler.outbox import Outbox
 from scheduler.plans import Plans
 from scheduler.queue import Queue
+from scheduler.quotas import Quotas
 from scheduler.receivers import Topics
 from scheduler.records.base import Timestamp
 from scheduler.records.changes import Change
@@ -52,7 +54,9 @@ class Service:
         self.polls = Polls(settings.max_waiters)
         self.watchers = Watchers(settings.max_waiters)
         self.turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
-        self.observers: list[Observer] = [log_changes]
+        self.quotas = Quotas(store, clock, lambda: self.settings)
+        self.meters = Meters()
+        self.observers: list[Observer] = [log_changes, self.meters.note_changes]
         """They miss a commit whose outcome was unknown, so nothing may depend on them."""
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
@@ -88,4 +92,5 @@ class Service:
         self.queue.close()
         if self.couriers.topics:
             self.couriers.topics.close()
+        self.quotas.save()
         self.store.close()
