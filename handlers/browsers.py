@@ -5,6 +5,7 @@ user's browser could do harm without any permission from CORS.
 """
 
 import ipaddress
+import re
 from urllib.parse import urlsplit
 
 from flask import Request
@@ -12,6 +13,7 @@ from flask import Request
 from scheduler.errors import ForbiddenError
 from scheduler.tokens import FIRST_TOKEN_ADVICE
 
+_USUAL_PORT = re.compile(r":(80|443)\Z")  # A proxy may write it, but a browser does not.
 _FORWARDING_HEADERS = (
     "Forwarded",
     "Via",
@@ -50,10 +52,11 @@ def _not_local(finding: str) -> ForbiddenError:
 def refuse_other_sites(request: Request) -> None:
     if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
         raise ForbiddenError("Sec-Fetch-Site shows a call from another site's page.")
+    own = _split("//" + request.headers.get("Host", "localhost"))[0]
     # Older browsers send no Sec-Fetch-Site, and no Origin either for an image or a link.
     for header in "Origin", "Referer":
         url = request.headers.get(header)
-        if url is not None and _split(url)[0] != request.headers.get("Host", "localhost").lower():
+        if url is not None and _split(url)[0] != own:
             raise ForbiddenError(f"{header} shows a call from another site's page.")
 
 
@@ -70,4 +73,5 @@ def _split(url: str) -> tuple[str, str]:
         parts = urlsplit(url)
     except ValueError:
         return "", ""
-    return parts.netloc.lower(), "" if "@" in parts.netloc else parts.hostname or ""
+    netloc = _USUAL_PORT.sub("", parts.netloc.lower())
+    return netloc, "" if "@" in parts.netloc else parts.hostname or ""

@@ -39,7 +39,8 @@ def require_role(caller: Caller | None, roles: auth.Roles) -> None:
 
 def require_own_form(http: Request, cookie: str) -> None:
     """Another port of the same host can plant a cookie, so the form's origin counts as well."""
-    browsers.refuse_other_sites(http)
+    if http.headers.get("Sec-Fetch-Site") != "same-origin":  # That holds behind any proxy.
+        browsers.refuse_other_sites(http)
     given = http.form.get("csrf", "").encode(errors="replace")
     if not hmac.compare_digest(given, cookies.csrf_token(cookie).encode()):
         raise ForbiddenError(

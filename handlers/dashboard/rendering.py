@@ -1,4 +1,4 @@
-"""Renders templates. Every value is escaped, and no template marks one as safe."""
+"""Renders templates. Every value is escaped, and none is marked as safe in a template."""
 
 from functools import cache
 from pathlib import Path

@@ -16,13 +16,14 @@ from scheduler.rules.expansion import Plan
 _MIN_WIDTH = 0.4
 _MAX_STEPS = 6
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
-_SIGNS = {"passed": "✓ ", "failed": "✕ ", "error": "! ", "canceled": "⊘ ", "running": "▸ "}
+_SIGNS = {"passed": "✓", "failed": "✕", "error": "!", "canceled": "⊘", "running": "▸"}
 _DIGITS = re.compile(r"\d+")
 
 
 class Bar(NamedTuple):
     attempt: Attempt
-    caption: str
+    signs: str
+    label: str
     outcome: str
     start: float
     width: float
@@ -84,8 +85,8 @@ def lay_out(
         )
         start = place(began)
         width = round(max(min((ended - began) / span * 100, 100 - start), _MIN_WIDTH), 2)
-        caption = f"{_SIGNS.get(outcome, '')}{'↻ ' if attempt.attempt_index else ''}{label}"
-        bar = Bar(attempt, caption, outcome, start, width, place(queued_at), description)
+        signs = _SIGNS.get(outcome, "") + (" ↻" if attempt.attempt_index else "")
+        bar = Bar(attempt, signs, label, outcome, start, width, place(queued_at), description)
         for serial in attempt.device_serials:
             lanes[attempt.hostname, serial].append(bar)
 

@@ -4,6 +4,7 @@ Only the grid has every command. Each other part is a page of its own within the
 request of thousands of commands is about as quick as one of a hundred.
 """
 
+import html
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from flask import Response
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from handlers.auth import READERS, USERS
 from handlers.dashboard import links, timeline, wording
@@ -29,7 +30,7 @@ from scheduler.service import Service
 REQUEST = "/requests/<request_id>"
 MAX_TILES = 48
 _TESTS_PER_PAGE = 30
-_ATTEMPTS_PER_PAGE = 120
+_ATTEMPTS_PER_PAGE = 100
 _WAITS_PER_PAGE = 100
 _MISHAPS_SHOWN = 5
 _TAIL_BYTES, _TAIL_LINES = 4096, 12
@@ -123,13 +124,11 @@ def show_request(
 def _cells(plan: Plan, commands: Sequence[Command], outcomes: Sequence[str]) -> Markup:
     """A template's loop takes several times as long, which shows with thousands of commands."""
     base = links.request(commands[0].request_id)
-    is_named = len(plan.submission.command_infos) > 1
-    cells = (
+    cells = [
         f'<a class="{word}" href="{base}/commands/{command.id}" tabindex="{-(command.id > 1)}" '
-        f'title="{escape(label) if is_named else label}: {word}"></a>'
+        f'title="{html.escape(wording.label(plan, command))}: {word}"></a>'
         for command, word in zip(commands, outcomes, strict=True)
-        for label in [wording.label(plan, command)]
-    )
+    ]
     return Markup("".join(cells))
 
 

@@ -22,10 +22,23 @@ function localise(page) {
   return page;
 }
 
+// What the reader is looking at: the focused element if it is in view, or else the first that is.
+function landmark() {
+  const isInView = (element) => {
+    const { top, height } = element.getBoundingClientRect();
+    return height > 0 && top >= 0 && top < innerHeight;
+  };
+  return scrollY > 0 ? [...main.querySelectorAll(":focus"), ...main.querySelectorAll("[id]")].find(isInView) : undefined;
+}
+
 function show(page) {
   const focused = document.activeElement;
   const row = focused.closest("main [id]:not(button)");
+  const anchor = landmark();
+  const top = anchor?.getBoundingClientRect().top;
   morph(main, page.querySelector("main"));
+  const drift = anchor?.isConnected ? anchor.getBoundingClientRect().top - top : 0;
+  if (drift) scrollBy(0, drift);
   document.title = page.title;
   if (document.activeElement !== focused) {
     const heir = focused.isConnected ? focused : row?.querySelector("button, a");

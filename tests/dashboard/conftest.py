@@ -1,0 +1,3 @@
+from tests.integration.conftest import blobs, lab, watched
+
+__all__ = ["blobs", "lab", "watched"]
