@@ -1,6 +1,7 @@
 """Turns every failure into the protocol's error envelope."""
 
 import logging
+import math
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -10,8 +11,10 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from scheduler import tokens
 from scheduler.errors import (
+    BusyError,
     ConflictError,
     ForbiddenError,
+    FullError,
     InvalidError,
     NotFoundError,
     TooLargeError,
@@ -35,6 +38,8 @@ _REFUSALS: list[tuple[type[Exception], HTTPStatus, str]] = [
     (ForbiddenError, HTTPStatus.FORBIDDEN, "forbidden"),
     (NotFoundError, HTTPStatus.NOT_FOUND, "notFound"),
     (ConflictError, HTTPStatus.CONFLICT, "conflict"),
+    (FullError, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "quotaExceeded"),
+    (BusyError, HTTPStatus.TOO_MANY_REQUESTS, "rateLimitExceeded"),
     (UnavailableError, HTTPStatus.SERVICE_UNAVAILABLE, "backendError"),
 ]
 
@@ -78,4 +83,10 @@ def error_response(error: Exception) -> Response:
     response = json_response(body, status)
     if status == HTTPStatus.UNAUTHORIZED:
         response.headers["WWW-Authenticate"] = 'Bearer realm="Shardyard"'
+    return with_retry_after(response, error)
+
+
+def with_retry_after(response: Response, error: Exception) -> Response:
+    if isinstance(error, BusyError):
+        response.headers["Retry-After"] = str(math.ceil(error.retry_after_seconds))
     return response

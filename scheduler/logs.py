@@ -32,6 +32,7 @@ def append(service: Service, attempt: Attempt, offset: int, data: bytes) -> int:
     if end <= start:
         return start
     _require_live(attempt)
+    service.quotas.admit_bytes(end - start, of_running_task=True)
     chunk = LogChunk(attempt_id=attempt.id, start=start, end=end, data=data[start - offset :])
     if len(chunk.data) > _MAX_INLINE_BYTES:
         chunk.blob = f"requests/{attempt.request_id}/logs/{attempt.id}/{start}-{end}"
@@ -48,7 +49,9 @@ def append(service: Service, attempt: Attempt, offset: int, data: bytes) -> int:
         return current
 
     # If another upload got in first, whatever it did not cover is still to be added.
-    return append(service, service.transact(store), offset, data)
+    stored = service.transact(store)
+    service.quotas.count_bytes(end - start if stored.log_bytes == end else 0)
+    return append(service, stored, offset, data)
 
 
 def _require_live(attempt: Attempt) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scheduler import samples, timeouts
+from scheduler import retention, samples, timeouts
 from scheduler.errors import UnavailableError
 from scheduler.service import Service
 
@@ -33,6 +33,12 @@ SWEEPS = [
         "Note queue waits and device use, for the dashboard's chart.",
         samples.sweep,
         samples.PERIOD_SECONDS,
+    ),
+    Sweep(
+        "retention",
+        "Delete what is past its retention, and clear away deleted requests.",
+        retention.sweep,
+        retention.PERIOD_SECONDS,
     ),
 ]
 

@@ -7,10 +7,11 @@ from http import HTTPStatus
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
+from handlers.auth import PUBLIC
 from handlers.dashboard import admission, cookies, links
 from handlers.dashboard.pages import PAGES
 from handlers.dashboard.routing import Page, Visit, see_other
-from handlers.errors import refusal
+from handlers.errors import refusal, with_retry_after
 from scheduler.errors import UnauthenticatedError
 from scheduler.service import Service
 
@@ -55,6 +56,8 @@ def _flask_view(service: Service, page: Page) -> Callable[..., Response]:
     def view(**path_values: str) -> Response:
         def answer(visit: Visit) -> Response:
             admission.require_role(visit.caller, page.roles)
+            if visit.caller and page.roles != PUBLIC:
+                service.quotas.admit_call(visit.caller.token_id)
             if page.method != "GET":
                 admission.require_own_form(visit.http, visit.cookie)
             return page.answer(visit, path_values)
@@ -80,7 +83,7 @@ def _attend(service: Service, answer: Callable[[Visit], Response]) -> Response:
         visit = replace(visit, caller=admission.identify(service, http, visit.cookie))
         response = answer(visit)
     except Exception as error:
-        response = _error_page(visit, error)
+        response = with_retry_after(_error_page(visit, error), error)
     # Only where a form was given: two replies that each made a cookie would void one's forms.
     is_page = response.mimetype == "text/html" and response.status_code == HTTPStatus.OK
     if is_page and cookies.is_new(http, visit.cookie):

@@ -48,8 +48,15 @@ ROLES = {
     "POST /fleet/remove": {ADMIN},
 }
 FIELDS = {
-    "hostname": "rack1", "device_serial": "A", "duration_seconds": 60, "message": "Hot.",
-    "command": "true", "cluster": "bench", "run_target": "heron", "path": "a", "limit": 9,
+    "hostname": "rack1",
+    "device_serial": "A",
+    "duration_seconds": 60,
+    "message": "Hot.",
+    "command": "true",
+    "cluster": "bench",
+    "run_target": "heron",
+    "path": "a",
+    "limit": 9,
 }
 
 

@@ -12,10 +12,11 @@ from marshmallow import ValidationError
 from handlers.auth import USERS
 from handlers.dashboard import links
 from handlers.dashboard.routing import LOCAL_USER, Visit, page, see_other
+from handlers.errors import refusal, with_retry_after
 from handlers.schemas.base import describe
 from handlers.schemas.submissions import NewRequestSchema
 from scheduler import submit
-from scheduler.errors import InvalidError
+from scheduler.errors import BusyError, InvalidError, UnavailableError
 from scheduler.records.base import digest
 from scheduler.records.submission import Submission
 from scheduler.rules import access, command_lines
@@ -66,9 +67,13 @@ def submit_form(visit: Visit) -> Response:
             request_id = submit.submit(visit.service, submission, key, caller.user)
         except InvalidError as error:
             complaints = [str(error)]
+        except (BusyError, UnavailableError) as error:
+            status, _, reason = refusal(error)
+            return with_retry_after(_form(visit, form, {"": reason}, status), error)
         else:
             return see_other(links.request(request_id))
-    return _form(visit, form, dict(map(_beside_its_field, reversed(complaints))))
+    errors = dict(map(_beside_its_field, reversed(complaints)))
+    return _form(visit, form, errors, HTTPStatus.BAD_REQUEST)
 
 
 def _load(form: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
@@ -124,7 +129,9 @@ def _beside_its_field(complaint: str) -> tuple[str, str]:
     return _FIELDS_BY_CAUSE[match[1]], f"{subject} {match[3]}"
 
 
-def _form(visit: Visit, form: dict[str, str], errors: dict[str, str]) -> Response:
+def _form(
+    visit: Visit, form: dict[str, str], errors: dict[str, str], status: int = HTTPStatus.OK
+) -> Response:
     loads = [load for load in survey(visit.service).loads if load.devices]
     if not errors:
         usual = max(loads, key=lambda load: load.devices.total(), default=None)
@@ -133,9 +140,9 @@ def _form(visit: Visit, form: dict[str, str], errors: dict[str, str]) -> Respons
         form["user"] = form["user"] or visit.known_caller.user or LOCAL_USER
     return visit.render(
         "submit.html",
-        HTTPStatus.BAD_REQUEST if errors else HTTPStatus.OK,
+        status,
         form=form,
         errors=errors,
         loads=loads,
-        key=secrets.token_hex(12),
+        key=visit.http.form.get("key") or secrets.token_hex(12),
     )

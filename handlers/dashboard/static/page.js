@@ -74,6 +74,7 @@ async function refresh() {
     if (response.ok) show(page);
     else trouble = problemOf(page, response);
   } catch {
+    if (mine !== turn) return;
     trouble = "The server cannot be reached.";
   }
   notice.textContent = trouble && `${trouble} This page may be out of date, and will keep trying.`;
@@ -91,6 +92,9 @@ function toast(text) {
 async function act(form) {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
+  // No refresh meanwhile, which could take away the button that focus is to go back to.
+  turn++;
+  clearTimeout(timer);
   const dialog = form.closest("dialog");
   const done = form.dataset.done;
   let problem;
@@ -100,12 +104,10 @@ async function act(form) {
     if (isElsewhere(response)) return location.assign(response.url);
     const page = parse(await response.text());
     if (response.ok) {
-      turn++;
       dialog?.close();
       form.reset();
       if (new URL(response.url).search === location.search) show(page);
       else location.assign(response.url);
-      schedule();
       return toast(done);
     }
     problem = problemOf(page, response);
@@ -113,6 +115,7 @@ async function act(form) {
     problem = "The server did not answer, so this may not have been done.";
   } finally {
     form.ariaBusy = null;
+    schedule();
   }
   if (dialog) complain(dialog, problem);
   else toast(problem);
