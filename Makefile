@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run demo test lint bench deploy pins clean
+.PHONY: run demo test lint bench soak deploy pins clean
 
 # Start a server with one local worker. More options: make run ARGS="--port 9000"
 run: .venv/installed
@@ -24,6 +24,10 @@ lint: .venv/installed-dev
 # All benchmarks, or some: make bench ARGS=lease
 bench: .venv/installed-dev
 	$(BIN)/python -m bench $(ARGS)
+
+# Simulate new seeds, then kill a real server under load: make soak ARGS="--minutes 60 --kills 100"
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.soak $(ARGS)
 
 # Deploy to App Engine: make deploy PROJECT=my-lab
 deploy:

@@ -4,8 +4,6 @@ An instance runs no sweeper and no dispatcher, as it may be stopped or starved b
 and Cloud Tasks call it instead.
 """
 
-import json
-import logging
 import os
 import sys
 from collections.abc import Iterable
@@ -13,11 +11,10 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from handlers import backends
+from handlers import backends, logs
 from handlers.api.cron import CRON_ROOT
 from handlers.api.queues import QUEUE_ROOT
 from handlers.auth import FROM_QUEUE
-from scheduler import tokens
 from scheduler.errors import StartupError
 from scheduler.settings import Settings
 
@@ -45,10 +42,9 @@ def on_starting(_supervisor: object) -> None:
 
 
 def load() -> WSGIApplication:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_CloudLoggingFormatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    _, app = backends.open_service(_settings())
+    settings = _settings()
+    logs.configure(settings.log_format == "json", settings.log_level)
+    _, app = backends.open_service(settings)
     return fronted(app)
 
 
@@ -69,11 +65,3 @@ def fronted(app: WSGIApplication) -> WSGIApplication:
 def _settings() -> Settings:
     """No variable chooses another back end, so none can make tokens optional."""
     return Settings.from_environment(os.environ, backend="gcp")
-
-
-class _CloudLoggingFormatter(logging.Formatter):
-    """A line of JSON is one entry with a severity, however long its traceback."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        message = tokens.redact(super().format(record))
-        return json.dumps({"severity": record.levelname, "message": message, "logger": record.name})

@@ -30,7 +30,8 @@ from scheduler.store import Ref, Transaction
 from scheduler.waiting import Poll
 
 _SEARCH_SECONDS = 5
-_CONNECTION_CHECK_SECONDS = 1
+_CONNECTION_CHECK_SECONDS = 5
+_PICKY_CHECK_SECONDS = 1
 _TASKS_PER_COMMIT = 50
 _MAX_ROUNDS = 40
 _SPECIFICATIONS_PER_TASK = 4  # A task gives its words as argv, as a quoted line and as files.
@@ -81,7 +82,8 @@ def _wait(
     longest_seconds = fleet.timeout_seconds(service.settings, poll.offer.from_worker) / 2
     give_up_at = time.monotonic() + min(poll.offer.wait_seconds, longest_seconds)
     while not poll.ended and (seconds_left := give_up_at - time.monotonic()) > 0:
-        woken = poll.signal.wait(min(seconds_left, _CONNECTION_CHECK_SECONDS))
+        check_seconds = _PICKY_CHECK_SECONDS if poll.is_picky else _CONNECTION_CHECK_SECONDS
+        woken = poll.signal.wait(min(seconds_left, check_seconds))
         if poll.ended or not is_connected():
             break
         if woken or poll.is_picky:  # Nothing wakes it when a reservation or a drain ends.

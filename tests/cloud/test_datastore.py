@@ -92,7 +92,7 @@ def test_every_kind_of_call_has_a_deadline(store, calls):
     with pytest.raises(AttributeError):
         store.transact(lambda tx: tx.get(Request, "404").id)
     made = calls.take()
-    methods = {"AllocateIds", "Commit", "Lookup", "Rollback", "RunQuery"}
+    methods = {"Commit", "Lookup", "Rollback", "RunQuery"}
     assert {call.method for call in made} == methods
     assert all(0 < call.timeout_seconds < 11 for call in made)
 
@@ -160,6 +160,12 @@ def test_ids_are_decimal_and_lists_are_newest_first(lab):
     assert all(each.isdecimal() and int(each) < 2**53 for each in submitted)
     assert submitted != sorted(submitted, key=int)
     assert column(lab.get("requests")["requests"], "id") == submitted[::-1]
+
+
+def test_no_id_of_an_imported_request_is_given_out(store, monkeypatch):
+    monkeypatch.setattr(datastore, "_IDS", range(1, 51))
+    put(store, *(request(number) for number in range(1, 51) if number != 37))
+    assert store.allocate_id() == 37
 
 
 def test_a_record_of_an_older_format_is_upgraded_and_a_newer_one_is_refused(store, monkeypatch):

@@ -1,6 +1,7 @@
 """The whole service as it is deployed, with real workers and Google's real client libraries."""
 
 import json
+import re
 from contextlib import ExitStack, closing
 from itertools import accumulate
 
@@ -18,7 +19,7 @@ printf '%40000s' "$SHARDYARD_SHARD_INDEX"
 sleep 0.2
 echo "end $SHARDYARD_SHARD_INDEX" >>"$1"
 """
-QUICK = {"SHARDYARD_RETRY_AFTER_SECONDS": "0.3"}
+SETTINGS = {"SHARDYARD_RETRY_AFTER_SECONDS": "0.3", "SHARDYARD_MAX_REPLY_BYTES": "60000"}
 
 
 def test_every_shard_completes_once_though_an_instance_is_killed(emulator, bucket, sdk, tmp_path):
@@ -30,7 +31,7 @@ def test_every_shard_completes_once_though_an_instance_is_killed(emulator, bucke
         files = upload(tmp_path / "uploaded")
         instances = []
         for name in "ab":
-            instances.append(Instance(files, tmp_path / f"{name}.log", cloud | QUICK))
+            instances.append(Instance(files, tmp_path / f"{name}.log", cloud | SETTINGS))
             stack.callback(lambda instance=instances[-1]: print(instance.log()))
             stack.callback(instances[-1].kill)
         doomed, survivor = instances
@@ -44,7 +45,7 @@ def test_every_shard_completes_once_though_an_instance_is_killed(emulator, bucke
         assert survivor.call("GET", "/api/v1/requests").status == 401
         admin, host = token("admin"), token("host")
         client = stack.enter_context(Client(front_end.url, token=admin))
-        command = ["sh", "-c", SHARD, "shard", str(marks)]
+        command = ["sh", "-c", SHARD, "x" * 2000, str(marks)]  # Too long to read 20 of at once.
         request_id = client.submit(Job(command, shards=SHARDS, max_concurrent=AT_ONCE))
         large_id = client.submit(Job(["echo", "x" * 100_000], run_target="absent"))  # A blob.
         eventually(lambda: len(front_end.deliveries) == 3, "two tasks to be pushed, one twice")
@@ -57,6 +58,8 @@ def test_every_shard_completes_once_though_an_instance_is_killed(emulator, bucke
         eventually(lambda: marks.read_text().count("end") >= 12, "more shards to end")
         eventually(lambda: client.status(request_id).verdict, "the request to end")
 
+        as_admin = {"Authorization": f"Bearer {admin}"}
+        assert survivor.call("GET", f"/api/v1/requests/{request_id}", None, as_admin).status == 413
         request = client.request(request_id)
         assert (request.state, request.verdict) == ("COMPLETED", "PASSED")
         attempts = sorted(request.command_attempts, key=lambda each: int(each.command_id))
@@ -77,5 +80,7 @@ def test_every_shard_completes_once_though_an_instance_is_killed(emulator, bucke
         assert {survivor.call("GET", url, None, CRON).status for url in CRON_URLS} == {204}
         disguised = {name.replace("-", "_"): value for name, value in CRON.items()}
         assert survivor.call("GET", CRON_URLS[0], None, disguised).status == 401
+        style = re.search(r'/static/[^"]+\.css', survivor.call("GET", "/sign-in").data.decode())
+        assert survivor.call("GET", style[0]).status == 200
         severities = {json.loads(line)["severity"] for line in survivor.log().splitlines()}
         assert severities <= {"INFO", "WARNING"}

@@ -19,6 +19,7 @@ import grpc
 
 from scheduler.errors import ContentionError
 from scheduler.records.base import END, Index, R, Record
+from scheduler.records.requests import Request
 from scheduler.store.datastore import entities
 from scheduler.store.datastore.stub import InterruptedCallError, Stub
 from scheduler.store.datastore.turns import Turns
@@ -31,10 +32,8 @@ _PATIENCE_SECONDS = 10  # No try starts later, so a caller hears within its own 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1
 _IDS_PER_CALL = 50
-
-
-class RequestId(ndb.Model):  # type: ignore[misc]
-    """A kind that has ids and no entities."""
+_IDS = range(10**15, 2**53)  # Sixteen digits, which JavaScript still holds exactly.
+_random = random.SystemRandom()
 
 
 class _Client(NamedTuple):
@@ -116,11 +115,13 @@ class DatastoreStore(Store):
         return self._retrying(add_up)
 
     def allocate_id(self) -> int:
+        """Drawn at random and checked: Datastore's allocator knows nothing of imported requests."""
         with self._ids_lock:
-            if not self._unused_ids:
-                keys = self._retrying(lambda: RequestId.allocate_ids(_IDS_PER_CALL, retries=0))
+            while not self._unused_ids:
                 # Lists put the higher id first among requests of the same instant.
-                self._unused_ids = sorted((key.id() for key in keys), reverse=True)
+                drawn = sorted(_random.sample(_IDS, _IDS_PER_CALL), reverse=True)
+                taken = {each.id for each in self.get_existing(Request, map(str, drawn))}
+                self._unused_ids = [number for number in drawn if number not in taken]
             return self._unused_ids.pop()
 
     def _retrying(self, operation: Callable[[], T]) -> T:

@@ -58,7 +58,6 @@ class Stub:
         self._transport = DatastoreGrpcTransport(channel=channel)
         self._begun: dict[bytes, bytes] = {}
         """Datastore's id of each open transaction, by the one that ndb was given."""
-        self.allocate_ids = _Method(lambda *call: _send(self._transport.allocate_ids, *call))
         self.run_query = _Method(lambda *call: _send(self._transport.run_query, *call))
         self.begin_transaction = _Method(self._begin_transaction)
         self.lookup = _Method(self._lookup)
