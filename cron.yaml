@@ -10,3 +10,7 @@ cron:
   - description: Note queue waits and device use, for the dashboard's chart.
     url: /_ah/cron/samples
     schedule: every 1 minutes
+
+  - description: Delete what is past its retention.
+    url: /_ah/cron/retention
+    schedule: every 1 minutes

@@ -3,6 +3,7 @@
 gRPC does not survive a fork, so the process that will use a port is the one to open it.
 """
 
+import logging
 import os
 from typing import Any
 
@@ -98,6 +99,8 @@ def _tasks_location(settings: Settings) -> str:
 def _credentials(emulator_variable: str) -> Any:
     if os.environ.get(emulator_variable):
         return AnonymousCredentials()
+    # It warns of each place where it finds none, and one line is to say that.
+    logging.getLogger("google.auth").setLevel(logging.ERROR)
     try:
         return google.auth.default(_SCOPES)[0]
     except GoogleAuthError:
