@@ -7,22 +7,24 @@ import json
 import logging
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from scheduler import tokens
 
-_PLAIN = re.compile(r"[\w.:/@-]+", re.ASCII)
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_NEEDS_QUOTES = re.compile(r'[ "=]')
 
 
 class _TextFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        fields = getattr(record, "fields", {})
-        words = [f"{name}={_quoted(str(value))}" for name, value in fields.items()]
-        line = " ".join([self.formatTime(record), record.levelname, record.message, *words])
-        return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)  # No name forges a line.
-
     def format(self, record: logging.LogRecord) -> str:
-        return tokens.redact(super().format(record))
+        time = f"{_whole_seconds(int(record.created))},{int(record.msecs):03}"
+        fields = getattr(record, "fields", {})
+        words = [f"{name}={_quoted(value)}" for name, value in fields.items()]
+        line = " ".join([time, record.levelname, record.getMessage(), *words])
+        if not line.isprintable():  # No name forges a line.
+            line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+        if record.exc_info:
+            line += "\n" + self.formatException(record.exc_info)
+        return tokens.redact(line)
 
 
 class _JsonFormatter(logging.Formatter):
@@ -37,11 +39,20 @@ class _JsonFormatter(logging.Formatter):
         return tokens.redact(json.dumps(entry | getattr(record, "fields", {}), default=str))
 
 
-def _quoted(text: str) -> str:
-    return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)
+@lru_cache(maxsize=1)
+def _whole_seconds(time: int) -> str:
+    return f"{datetime.fromtimestamp(time, UTC).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _quoted(value: object) -> object:
+    is_awkward = isinstance(value, str) and _NEEDS_QUOTES.search(value)
+    return json.dumps(value, ensure_ascii=False) if is_awkward else value
 
 
 def configure(as_json: bool, level: str = "info") -> None:
+    # The logging manual's way not to gather what no format here shows. It halves a line's cost.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler])

@@ -5,7 +5,7 @@ from typing import Any
 
 import marshmallow
 import msgspec
-from marshmallow import EXCLUDE, ValidationError
+from marshmallow import EXCLUDE, ValidationError, missing
 
 
 class Schema(marshmallow.Schema):
@@ -16,9 +16,23 @@ class Schema(marshmallow.Schema):
         register = False
 
     def load(self, data: Any, **options: Any) -> Any:
-        if isinstance(data, dict):
-            data = {name: value for name, value in data.items() if value is not None}
-        return super().load(data, **options)
+        if not isinstance(data, dict):
+            return super().load(data, **options)
+        if any(self._hooks.values()):
+            given = {name: value for name, value in data.items() if value is not None}
+            return super().load(given, **options)
+        # Most fields are absent, and marshmallow spends as long on those as on the others.
+        loaded = {}
+        for name, field in self.load_fields.items():
+            value = data.get(name)
+            if value is not None or field.required:
+                try:
+                    loaded[field.attribute or name] = field.deserialize(
+                        missing if value is None else value, name, data
+                    )
+                except ValidationError as error:
+                    raise ValidationError({name: error.messages}) from None
+        return loaded
 
     def flatten(self, source: Any) -> Mapping[str, Any]:
         """What to send, by field name or attribute. Override it where that is not just a copy."""

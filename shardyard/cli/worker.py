@@ -1,6 +1,5 @@
 """`worker` turns this machine into a host."""
 
-import logging
 import os
 import shutil
 import socket
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardyard.cli import options
-from shardyard.cli.text import printable
+from shardyard.cli.journal import log_to_stderr
 from shardyard.client.job import DEFAULT_CLUSTER, DEFAULT_RUN_TARGET
 
 if TYPE_CHECKING:
@@ -18,11 +17,6 @@ if TYPE_CHECKING:
 
 _SHARED = "The {} that tasks may ask for, in all.  [default: what the machine has]"
 _SHARED_WORK_DIR = Path("/var/cache/shardyard/worker")  # Others cannot enter root's home.
-
-
-class _LogFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {printable(record.message)}"
 
 
 @click.command()
@@ -114,9 +108,7 @@ def worker(drain_on_eof: bool, **given: Any) -> None:
     """
     from shardyard.worker import Worker
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(_LogFormatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    log_to_stderr()
     config = _config(given)
     try:
         Worker(config).run(drain_on_eof=drain_on_eof)

@@ -7,6 +7,7 @@ the app, as in a long poll, is no wait on the client.
 
 import contextlib
 import logging
+import select
 import socket
 import threading
 import time
@@ -26,6 +27,7 @@ _SLOW_SECONDS = 1.0
 _LEAST_BYTES_PER_SECOND = 16 * 1024
 _CHECK_SECONDS = 0.25
 _LINGER_SECONDS = 2
+_NEXT_CALL_MILLIS = 20
 
 
 class _Wait(NamedTuple):
@@ -83,11 +85,13 @@ class GuardedWorker(ThreadWorker):  # type: ignore[misc]
 
     def handle(self, connection: Any) -> object:
         self._current.connection = connection
-        self._waits.begin(connection)
         try:
-            if not (outcome := super().handle(connection)):
-                _linger(connection)
-            return outcome
+            while True:
+                self._waits.begin(connection)
+                if not (outcome := super().handle(connection)):
+                    _linger(connection)
+                if not (outcome is True and self.alive and _calls_again(connection)):
+                    return outcome
         finally:
             self._waits.end(connection)
 
@@ -108,6 +112,13 @@ class GuardedWorker(ThreadWorker):  # type: ignore[misc]
             if hasattr(reply, "close"):
                 reply.close()
             self._waits.begin(connection)  # For the rest of a body that nobody read.
+
+
+def _calls_again(connection: Any) -> bool:
+    """Calls come in runs. Waiting a moment for the next saves two trips through the main loop."""
+    poller = select.poll()
+    poller.register(connection.sock, select.POLLIN)
+    return not connection.parser.unreader.buf.getvalue() and bool(poller.poll(_NEXT_CALL_MILLIS))
 
 
 def _linger(connection: Any) -> None:

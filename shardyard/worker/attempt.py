@@ -40,6 +40,7 @@ class Attempt:
         self._folder = left
         self._files = TaskFiles(task, workshop)
         self._brake = Brake(workshop.config.grace_seconds)
+        self.is_under_way = self._brake.has_processes
         self._uploader: Uploader | None = None
         self._has_result = False
 

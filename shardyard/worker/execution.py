@@ -18,6 +18,7 @@ class Brake:
 
     def __init__(self, grace_seconds: float) -> None:
         self.reason: str | None = None
+        self.has_processes = threading.Event()
         self._grace_seconds = grace_seconds
         self._lock = threading.Lock()
         self._processes: ProcessTree | None = None
@@ -34,6 +35,7 @@ class Brake:
             self._processes = processes
             if self.reason:
                 processes.terminate(self._grace_seconds)
+        self.has_processes.set()
 
 
 class Execution:

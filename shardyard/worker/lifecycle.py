@@ -32,6 +32,7 @@ from shardyard.worker.workshop import Workshop
 _SHUTTING_DOWN = "Handed back: the worker was shutting down."
 # A draining worker may have no one left to stop it, so it does not wait for a server for ever.
 _DRAIN_PATIENCE_SECONDS = 15 * 60
+_HEAD_START_SECONDS = 0.02
 _UPLOAD_SECONDS = 3
 _LAST_CALL_SECONDS = 1.5
 
@@ -137,8 +138,13 @@ class Worker:
         if self._phase is _Phase.RUNNING and not self._heartbeat.speaks_for_host:
             self._heartbeat.speaks_for_host = True
             self._heartbeat.send_snapshot_soon()
-        for task in lease.tasks:
-            self._take_on(Attempt(task, self._workshop))
+        attempts = [Attempt(task, self._workshop) for task in lease.tasks]
+        for attempt in attempts:
+            self._take_on(attempt)
+        # The next poll can wait a moment. Here and on the server it would get in their way.
+        give_up_at = time.monotonic() + _HEAD_START_SECONDS
+        for attempt in attempts:
+            attempt.is_under_way.wait(give_up_at - time.monotonic())
 
     def _take_on(self, attempt: Attempt) -> None:
         # Listed first: a stop then either finds it there or is seen on the next line.
