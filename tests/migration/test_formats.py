@@ -1,0 +1,114 @@
+"""What an earlier version stored opens, whole, in this one."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import pytest
+
+from scheduler.data_folder import DataFolder
+from scheduler.errors import StartupError
+from scheduler.records import formats
+from scheduler.records.base import Record
+from scheduler.store import migrations
+from scheduler.store.sqlite import SqliteStore, row_of
+from tests.migration.keepsake import FORMATS, open_lab, read
+
+VERSIONS = range(1, formats.current_version() + 1)
+SCHEMA = "SELECT type, name, sql FROM sqlite_schema ORDER BY name"
+
+
+def query(path, statement):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(statement).fetchall()
+
+
+def is_kept(then, now):
+    """A reply may gain fields, but never lose or change one."""
+    if isinstance(then, dict):
+        return all(name in now and is_kept(value, now[name]) for name, value in then.items())
+    if isinstance(then, list):
+        return len(then) == len(now) and all(map(is_kept, then, now))
+    return then == now
+
+
+@pytest.fixture
+def data(tmp_path, version):
+    return shutil.copytree(FORMATS / str(version) / "data", tmp_path / "data")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_folder_answers_as_it_did_and_its_work_goes_on(data, version):
+    facts = json.loads((FORMATS / str(version) / "facts.json").read_text())
+    lab = open_lab(data)
+    lab.get("requests", status=401)
+    lab.use(facts["token"])
+
+    changed = [
+        path for path, then in facts["replies"].items() if not is_kept(then, read(lab, path))
+    ]
+
+    assert changed == []
+    lab.report(facts["running"])
+    assert lab.command(facts["running"])["verdict"] == "PASSED"
+    [task] = lab.lease(
+        {"device_serial": "E", "run_target": "heron", "state": "Available"},
+        hostname="newcomer",
+        cluster="elsewhere",
+        features=["argv", "files", "suites"],
+    )
+    assert task["argv"] == ["pytest", "a.py"]
+    assert lab.submit() not in {each["id"] for each in facts["replies"]["requests"]["requests"]}
+    lab.service.close()
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_migrated_database_equals_a_fresh_one_in_schema_and_indexes(data, tmp_path):
+    folder = DataFolder(data)
+    folder.upgrade()
+    SqliteStore(tmp_path / "fresh").close()
+
+    for statement in SCHEMA, "PRAGMA user_version":
+        assert query(folder.database, statement) == query(tmp_path / "fresh", statement)
+    kinds = {kind.__name__: kind for kind in migrations.kinds(Record)}
+    expected = []
+    for ref, body in query(folder.database, "SELECT ref, body FROM records"):
+        record = msgspec.json.decode(body, type=kinds[ref.partition(" ")[0]])
+        name, written_back, entries = row_of(record)
+        assert (name, json.loads(written_back)) == (ref, json.loads(body))
+        expected += [(entry, ref) for entry in json.loads(entries)]
+    assert sorted(query(folder.database, "SELECT * FROM entries")) == sorted(expected)
+
+
+def rename_user(fields):
+    return fields | {"user": "renamed"}
+
+
+@pytest.mark.parametrize("version", [VERSIONS[-1]])
+def test_steps_run_in_order_after_a_copy_and_a_failed_one_changes_nothing(
+    data, version, monkeypatch
+):
+    database = data / "records.sqlite3"
+    original = query(database, "SELECT * FROM records")
+    spoil = {"Request": lambda fields: fields | {"user": 7}}
+    monkeypatch.setattr(formats, "STEPS", [*formats.STEPS, {"Request": rename_user}, spoil])
+    monkeypatch.setitem(migrations.SCHEMA_CHANGES, version + 2, ["CREATE TABLE extra (x)"])
+
+    with pytest.raises(StartupError, match="Start the server to upgrade it"):
+        SqliteStore(database)
+    with pytest.raises(StartupError, match="which is unharmed"):
+        DataFolder(data).upgrade()
+
+    assert query(database, "PRAGMA user_version") == [(version + 1,)]
+    assert "extra" not in [name for _, name, _ in query(database, SCHEMA)]
+    assert query(data / f"before-format-{version + 1}.sqlite3", "SELECT * FROM records") == original
+
+    spoil.clear()
+    lab = open_lab(data)
+    lab.use(lab.token("admin"))
+    assert lab.get("requests", user="renamed") == lab.get("requests") != {}
+    assert "extra" in [name for _, name, _ in query(database, SCHEMA)]
+    assert (data / "FORMAT").read_text() == f"{version + 2}\n"
+    lab.service.close()
