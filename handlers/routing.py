@@ -5,6 +5,7 @@ arguments. What the view returns goes out through another schema.
 """
 
 import select
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -17,7 +18,7 @@ from marshmallow import ValidationError, fields
 from handlers import auth, bodies
 from handlers.errors import InvalidParameterError, json_response
 from handlers.schemas.base import Schema, describe
-from scheduler.errors import InvalidError
+from scheduler.errors import InvalidError, SchedulerError, UnavailableError
 from scheduler.records.access import Caller
 from scheduler.service import Service
 
@@ -67,7 +68,21 @@ class Route:
         return NoneType in (returned, *get_args(returned))
 
     def answer(self, call: Call, path_values: dict[str, str]) -> Response:
-        result = self.view(call, **self._message(call, path_values))
+        began_at, outcome = time.perf_counter(), "failed"
+        try:
+            call.service.quotas.admit_call(call.caller.token_id)
+            message = self._message(call, path_values)
+            response = self._response(self.view(call, **message))
+            outcome = "held" if message.get("wait_seconds") else "answered"
+            return response
+        except SchedulerError as error:
+            outcome = "failed" if isinstance(error, UnavailableError) else "refused"
+            raise
+        finally:
+            name = f"{self.method} {self.short_path}"
+            call.service.meters.note_call(name, outcome, time.perf_counter() - began_at)
+
+    def _response(self, result: object) -> Response:
         if isinstance(result, Response):
             return result
         if result is None or self.gives is None:

@@ -104,7 +104,8 @@ def restore(source: Path, target: Path) -> Contents:
         with tempfile.TemporaryDirectory(dir=target, prefix=".draft-") as drafts:
             contents = _unpack(source, Path(drafts))
             DataFolder(drafts)  # Refuses a newer format.
-            os.sync()
+            for folder, _, _ in os.walk(drafts):
+                sync_folder(Path(folder))
             for name in _BLOBS, _DATABASE, _FORMAT:
                 with suppress(FileNotFoundError):
                     Path(drafts, name).replace(target / name)
@@ -136,6 +137,7 @@ def _unpack(source: Path, folder: Path) -> Contents:
                 shutil.copyfileobj(content, file)
                 os.fchmod(file.fileno(), 0o600)
                 tally.add(name, file)
+                os.fsync(file.fileno())
     raise tarfile.TarError("it is cut short")
 
 

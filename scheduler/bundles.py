@@ -9,16 +9,14 @@ import hashlib
 from functools import partial
 from typing import NamedTuple
 
-from scheduler.errors import InvalidError, NotFoundError
+from scheduler.errors import InvalidError, NotFoundError, UnavailableError
 from scheduler.records.base import Timestamp
-from scheduler.records.files import Bundle, Piece, content_key
+from scheduler.records.files import USE_PRECISION_SECONDS, Bundle, Piece, content_key, is_user_space
 from scheduler.rules import manifests
 from scheduler.service import Service
 from scheduler.store import Transaction
 
 _KEYS_PER_CALL = 500
-# Noting every use would make a popular bundle a hot record.
-_USE_PRECISION_SECONDS = 3600
 
 
 class Answer(NamedTuple):
@@ -32,7 +30,7 @@ def offer(service: Service, space: str, manifest_data: bytes) -> Answer:
     """Makes the manifest a bundle, if the space has all of its pieces."""
     digest, now = hashlib.sha256(manifest_data).hexdigest(), service.clock()
     known = service.store.get(Bundle, content_key(space, digest))
-    if known and not _is_stale(known, now):
+    if known and not is_stale(known, now):
         return Answer(digest, [], known)
 
     manifest = manifests.parse(manifest_data)
@@ -55,8 +53,20 @@ def write_piece(service: Service, space: str, digest: str, data: bytes) -> None:
     if (actual := hashlib.sha256(data).hexdigest()) != digest:
         raise InvalidError(f"The body's SHA-256 is {actual}, not {digest}.")
     piece = Piece(space=space, digest=digest, size_bytes=len(data), used_at=service.clock())
+    before = service.store.get(Piece, piece.key)
+    if before is None:
+        service.quotas.admit_bytes(len(data), of_running_task=not is_user_space(space))
     service.blobs.write(piece.key, data)
-    service.transact(lambda tx: tx.put(piece))
+
+    def store(tx: Transaction) -> None:
+        current = tx.get(Piece, piece.key)
+        # Retention may have deleted the blob just after it was written.
+        if (before and (before.is_doomed or not current)) or (current and current.is_doomed):
+            raise UnavailableError(f"An old copy of the piece {digest} is being deleted.")
+        tx.put(piece)
+
+    service.transact(store)
+    service.quotas.count_bytes(0 if before else len(data))
 
 
 def read_piece(service: Service, space: str, digest: str) -> bytes:
@@ -72,9 +82,9 @@ def _claim(service: Service, space: str, sizes: dict[str, int]) -> list[str]:
     for start in range(0, len(digests), _KEYS_PER_CALL):
         keys = [content_key(space, each) for each in digests[start : start + _KEYS_PER_CALL]]
         pieces = service.store.get_existing(Piece, keys)
-        if any(_is_stale(piece, now) for piece in pieces):
+        if any(is_stale(piece, now) for piece in pieces):
             pieces = service.transact(partial(_note_use, keys, now))
-        for piece in pieces:
+        for piece in (each for each in pieces if not each.is_doomed):
             if (size := missing.pop(piece.digest)) != piece.size_bytes:
                 raise InvalidError(
                     f"The piece {piece.digest} has {piece.size_bytes} bytes, "
@@ -85,12 +95,12 @@ def _claim(service: Service, space: str, sizes: dict[str, int]) -> list[str]:
 
 def _note_use(keys: list[str], now: Timestamp, tx: Transaction) -> list[Piece]:
     tx.prefetch((Piece, key) for key in keys)
-    pieces = [piece for key in keys if (piece := tx.get(Piece, key))]
+    pieces = [piece for key in keys if (piece := tx.get(Piece, key)) and not piece.is_doomed]
     for piece in pieces:
         piece.used_at = now
         tx.put(piece)
     return pieces
 
 
-def _is_stale(record: Piece | Bundle, now: Timestamp) -> bool:
-    return now - record.used_at > _USE_PRECISION_SECONDS
+def is_stale(record: Piece | Bundle, now: Timestamp) -> bool:
+    return now - record.used_at > USE_PRECISION_SECONDS

@@ -10,6 +10,7 @@ from cachetools import LRUCache, cached
 from scheduler import bundles
 from scheduler.errors import InvalidError, NotFoundError
 from scheduler.records.files import Bundle, RequestInputs, content_key, user_space
+from scheduler.records.requests import Request
 from scheduler.records.submission import Submission
 from scheduler.rules import manifests
 from scheduler.service import Service
@@ -31,11 +32,14 @@ def attach(tx: Transaction, request_id: int, submission: Submission) -> None:
     space = user_space(submission.user)
     tx.prefetch((Bundle, content_key(space, digest)) for digest in places)
     for digest, place in places.items():
-        if tx.get(Bundle, content_key(space, digest)) is None:
+        if (bundle := tx.get(Bundle, content_key(space, digest))) is None:
             raise InvalidError(
                 f"command_infos[{place}].inputs is {digest}, "
                 f'which is no bundle that "{submission.user}" has uploaded.'
             )
+        if bundles.is_stale(bundle, tx.require(Request, str(request_id)).created_at):
+            bundle.named_by = request_id  # Retention may be about to find that nothing names it.
+            tx.put(bundle)
     tx.put(RequestInputs(request_id=request_id, space=space, digests=list(places)))
 
 

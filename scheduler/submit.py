@@ -1,17 +1,15 @@
 """Takes a submission, and later expands it into commands."""
 
-from collections.abc import Iterable
-
 import msgspec
 
-from scheduler import inputs, lookup, outbox, splits, sticky
-from scheduler.errors import ConflictError, InvalidError
+from scheduler import changes, inputs, lookup, outbox, splits, sticky
+from scheduler.errors import BusyError, ConflictError, InvalidError
 from scheduler.lifecycle import Lifecycle
 from scheduler.records.base import digest
 from scheduler.records.enums import CancelReason
 from scheduler.records.requests import Cancellation, Request
 from scheduler.records.submission import Receipt, Submission
-from scheduler.records.system import REQUEST_QUEUE
+from scheduler.records.system import REQUEST_QUEUE, Message
 from scheduler.rules.expansion import Plan
 from scheduler.service import Service
 from scheduler.store import Transaction
@@ -28,6 +26,13 @@ def submit(
     """Returns the id of the request, which is the earlier one if its owner has used the key."""
     plan = Plan(submission)
     _check(service, plan)
+    key_digest = digest(msgspec.json.encode([key_owner, idempotency_key]))
+    try:
+        service.quotas.admit_bytes(0)
+        service.quotas.admit_commands(submission.user, plan.command_count)
+    except BusyError:
+        if idempotency_key is None or not service.store.get(Receipt, key_digest):
+            raise  # Otherwise it has been taken already, and its sender must hear that.
     now = service.clock()
     request = Request(
         id=service.store.allocate_id(),
@@ -47,7 +52,7 @@ def submit(
     receipt = None
     if idempotency_key is not None:
         receipt = Receipt(
-            key_digest=digest(msgspec.json.encode([key_owner, idempotency_key])),
+            key_digest=key_digest,
             submission_digest=digest(msgspec.json.encode(submission)),
             request_id=request.id,
             expires_at=now + RECEIPT_SECONDS,
@@ -66,8 +71,9 @@ def submit(
             return earlier.request_id
         else:
             tx.put(receipt)
-        inputs.attach(tx, request.id, submission)
         tx.put(request)
+        inputs.attach(tx, request.id, submission)
+        tx.changes.append(changes.of_request(request, None))
         tx.put(specification)
         outbox.post(tx, REQUEST_QUEUE, request.key, {"id": request.key}, now)
         return request.id
@@ -97,6 +103,8 @@ def expand(service: Service, request_id: int) -> None:
             refusal = Cancellation(CancelReason.INVALID_REQUEST, str(error))
 
     def body(tx: Transaction) -> None:
+        # The outbox would delete it next, in a commit that the first lease would have to wait for.
+        tx.delete(Message, f"{REQUEST_QUEUE}/{request_id}")
         with Lifecycle(service, tx, request_id) as lifecycle:
             if lifecycle.request.expanded or lifecycle.request.state.final:
                 lifecycle.resume()
@@ -106,9 +114,3 @@ def expand(service: Service, request_id: int) -> None:
                 lifecycle.expand(plan, sticky.place(service, tx, request_id, plan, survey))
 
     service.transact(body)
-
-
-def poke(service: Service, request_ids: Iterable[int], *, final_only: bool) -> None:
-    for request in service.store.get_existing(Request, map(str, request_ids)):
-        if request.state.final or not final_only:
-            expand(service, request.id)
