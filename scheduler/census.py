@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import islice
 
 from msgspec import structs
@@ -86,11 +85,7 @@ class Cluster:
         self._blocked: dict[str | None, bool] = {}
         self._prospects: dict[str, Prospects] = {}
 
-    @cached_property
-    def pools(self) -> list[Pool]:
-        return [Pool(availability.latest_offer(host), counting=None) for host in self.hosts]
-
-    def hosts_that_may_fit(self, wanted: Requirements) -> list[Host]:
+    def _hosts_that_may_fit(self, wanted: Requirements) -> list[Host]:
         conditions = wanted.groups[0][0].conditions if wanted.slot_count == 1 else ()
         for condition in conditions:
             if (condition.name, condition.operator) == ("device_serial", "="):
@@ -107,7 +102,7 @@ class Cluster:
         likeness = Likeness(task.requirements)
         avoided = task.avoid.hostname if task.avoid else None
         kinds: dict[object, list[Host]] = {}
-        for host in self.hosts_that_may_fit(task.requirements):
+        for host in self._hosts_that_may_fit(task.requirements):
             kind: object = host.hostname
             if not (host.controls or host.hold or host.hostname == avoided):
                 kind = host.drain is None, self._is_blocked(host), likeness.of_host(host)

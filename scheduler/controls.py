@@ -9,6 +9,7 @@ from scheduler.records.base import position
 from scheduler.records.controls import Drain, Quarantine, Reservation
 from scheduler.records.fleet import GONE, Host, hosts_by_serial
 from scheduler.rules import availability
+from scheduler.rules.devices import full_serial
 from scheduler.service import Service
 from scheduler.store import Transaction
 
@@ -65,6 +66,8 @@ def release(service: Service, hostname: str, serial: str, caller: Caller) -> Hos
 
 def host_of(service: Service, serial: str, hostname: str | None) -> str:
     """The host that has the device. A serial on several needs the host to be named."""
+    if hostname:
+        serial = full_serial(hostname, serial)
     hosts = service.store.first(hosts_by_serial, position(serial), 20)
     hosts = [host for host in hosts if hostname in (None, host.hostname)]
     shown = [host for host in hosts if not host.hidden] or hosts

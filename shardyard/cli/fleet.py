@@ -299,6 +299,8 @@ def _natural(name: str) -> list[str]:
 
 def _host_row(host: Host) -> list[str]:
     remarks = [_remark("draining", host.drain.user, host.drain.note)] if host.drain else []
+    if host.hold:
+        remarks.append(f"keeping devices for request {host.hold.task_id.partition('-')[0]}")
     return [
         printable(host.hostname),
         _state(host.host_state),

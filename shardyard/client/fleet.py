@@ -54,6 +54,13 @@ class Quarantine(_Timed, kw_only=True):
     """When it gets a task to prove itself. One that was set by hand never does."""
 
 
+class Hold(Struct, kw_only=True):
+    """Devices that a host keeps, as they come free, for a large task that has waited long."""
+
+    task_id: str
+    device_serials: list[str] = []
+
+
 class Dimension(Struct):
     key: str
     value: str = ""
@@ -111,6 +118,7 @@ class Host(_Timed, kw_only=True):
     capacity: Capacity | None = None
     """Only a Shardyard worker has one."""
     drain: Drain | None = None
+    hold: Hold | None = None
     device_infos: list[Device] = []
     """Empty in a list of hosts."""
 

@@ -39,14 +39,17 @@ def said(lab, *arguments):
 
 
 def test_pairs_that_share_a_laptop_all_run_among_endless_single_jobs(rack):
-    """Singles want the laptop too, so without a hold a board and it are never free together."""
+    """Singles want the laptop too, and a lock makes them end one by one, never together."""
     client = rack.client
+    single = ["flock", str(rack.folder / "lock"), "sleep", "0.15"]
     singles = [
-        client.submit(Job(["sleep", seconds], run_target=run_target, shards=1000, user="bob"))
-        for run_target, seconds in [("board", "0.23"), ("laptop", "0.17")]
+        client.submit(Job(single, run_target=run_target, shards=500, user="bob"))
+        for run_target in ("board", "laptop")
     ]
     eventually(lambda: all(client.status(each).finished_count for each in singles), "singles")
     pairs = client.submit(Job(["sleep", "0.1"], run_target="board;laptop", shards=10, user="ada"))
+    hold = eventually(lambda: rack.fleet.host("rack").hold, "a hold")
+    assert hold.task_id.startswith(f"{pairs}-")
     eventually(lambda: client.status(pairs).state.is_final, "the pairs")
     assert [client.cancel(each).state for each in singles] == [State.RUNNING] * 2
 

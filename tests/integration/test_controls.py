@@ -71,6 +71,12 @@ def test_a_serial_on_two_hosts_needs_its_host(lab):
     assert (len(lab.lease(hostname="rack2")), len(lab.lease())) == (0, 1)
 
 
+def test_a_virtual_device_goes_by_its_short_serial_beside_its_host(lab):
+    lab.snapshot(device("emulator-5554"))
+    shown = lab.post("devices/emulator-5554/quarantine", {"hostname": "rack1"})
+    assert (shown["device_serial"], "quarantine" in shown) == ("rack1:emulator-5554", True)
+
+
 @pytest.mark.parametrize("path", ["hosts/x/drain", "devices/x/quarantine", "devices/x/release"])
 def test_what_is_unknown_cannot_be_controlled(lab, path):
     assert '"x"' in lab.post(path, status=404)["error"]["message"]
