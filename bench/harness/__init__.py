@@ -16,18 +16,22 @@ class Figure:
     value: float
     unit: str
     at_most: float | None = None
-    """The target. A figure without one is there to explain the others."""
+    """This or `at_least` is the target. A figure without one is there to explain the others."""
     detail: str = ""
+    at_least: float | None = None
 
     @property
     def is_miss(self) -> bool:
+        if self.at_least is not None:
+            return self.value < self.at_least
         return self.at_most is not None and self.value > self.at_most
 
     def __str__(self) -> str:
         target = verdict = ""
-        if self.at_most is not None:
-            target = f"at most {self.at_most:g} {self.unit}"
-            verdict = "MISSED" if self.is_miss else "ok"
+        for words, bound in ("at most", self.at_most), ("at least", self.at_least):
+            if bound is not None:
+                target = f"{words} {bound:g} {self.unit}"
+                verdict = "MISSED" if self.is_miss else "ok"
         value = f"{self.value:6.2f} {self.unit:2}"
         return f"{self.name:44}{value}  {target:14} {verdict:6}  {self.detail}".rstrip()
 
@@ -38,10 +42,13 @@ def ratio(
     baseline: Iterable[float],
     unit: str,
     at_most: float | None = None,
+    *,
+    at_least: float | None = None,
 ) -> Figure:
     """Of the medians, which a few interruptions by other processes do not move."""
     top, bottom = median(samples), median(baseline)
-    return Figure(name, top / bottom, "x", at_most, f"{top:.4g} against {bottom:.4g} {unit}")
+    detail = f"{top:.4g} against {bottom:.4g} {unit}"
+    return Figure(name, top / bottom, "x", at_most, detail, at_least)
 
 
 def interleave(
