@@ -38,8 +38,7 @@ DAY_TICKS = 24 * 3600 // TICK_SECONDS
 ROUNDS = 30
 
 _NEVER = 10**7
-# By name, the least and most minutes that a request's shards take, and the target.
-_DAYS = {"shards of 5-20 min": (5, 20, HOURS_TARGET), "shards of 1-4 min": (1, 4, HOURS_TARGET)}
+_SHARD_MINUTES = [(5, 20), (1, 4)]
 
 
 class Burst(NamedTuple):
@@ -49,8 +48,9 @@ class Burst(NamedTuple):
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    for name, (least, most, target) in _DAYS.items():
-        yield from _day(name, folder / name, _bursts(least, most), target)
+    for least, most in _SHARD_MINUTES:
+        name = f"{least}-{most} min shards"
+        yield from _day(name, folder / name, _bursts(least, most))
     many, few = interleave(*(partial(_plan_ms, *_pool(count)) for count in (5000, 500)), ROUNDS)
     yield ratio("planning for 5,000 nodes against 500", many, few, "ms", PLANNING_TARGET)
 
@@ -67,7 +67,7 @@ def _bursts(least_minutes: int, most_minutes: int) -> list[Burst]:
     return bursts
 
 
-def _day(name: str, folder: Path, bursts: list[Burst], target: float) -> Iterator[Figure]:
+def _day(name: str, folder: Path, bursts: list[Burst]) -> Iterator[Figure]:
     needed = Counter[int]()
     for burst in bursts:
         needed.update(dict.fromkeys(range(burst.tick, burst.tick + burst.ticks_each), burst.shards))
@@ -80,8 +80,8 @@ def _day(name: str, folder: Path, bursts: list[Burst], target: float) -> Iterato
     yield Figure(f"{name}: bound", bound, "h")
     yield Figure(f"{name}: fixed pool", 24 * peak, "h", detail=f"{peak} nodes, no wait")
     yield Figure(f"{name}: autoscaled", hours, "h")
-    yield Figure(f"{name}: its 95th-percentile wait", quantiles(waits, n=20)[-1], "s")
-    yield Figure(f"{name}: against the bound", hours / bound, "x", target)
+    yield Figure(f"{name}: 95th-percentile wait", quantiles(waits, n=20)[-1], "s")
+    yield Figure(f"{name}: against the bound", hours / bound, "x", HOURS_TARGET)
 
 
 def _hours(ticks: float) -> float:

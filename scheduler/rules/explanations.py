@@ -1,8 +1,9 @@
 """Puts the reason for a wait into one sentence, with the figures behind it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 
 from msgspec import Struct, structs
 
@@ -135,22 +136,21 @@ def with_pool(answer: Explanation, pool: str, size: SizeStatus) -> Explanation:
         news = f'The pool "{pool}" has a size that fits it, "{size.name}".'
     # Until its nodes are up a pool has no hosts, or only those that it has removed.
     says_little = answer.can_never_fit or answer.reason in (Reason.OFFLINE, Reason.DRAINING)
-    message = news if says_little else f"{answer.message} {news}"
+    message = news if says_little and not size.nodes_idle else f"{answer.message} {news}"
     return structs.replace(answer, message=message, pool=pool, booting_node_count=booting)
 
 
 def tasks_ahead(queue: Sequence[Task]) -> dict[str, int]:
     """By key, how many of one queue's tasks, given in its order, go first as users take turns."""
-    lines: dict[int, Counter[str]] = {}
-    for task in queue:
-        lines.setdefault(task.priority, Counter())[task.user] += 1
-    ahead, seen = {}, Counter[tuple[int, str]]()
-    for task in queue:
-        own_turns = seen[task.priority, task.user]
-        seen[task.priority, task.user] += 1
-        higher = sum(line.total() for priority, line in lines.items() if priority > task.priority)
-        others = (count for user, count in lines[task.priority].items() if user != task.user)
-        ahead[task.key] = higher + own_turns + sum(min(count, own_turns) for count in others)
+    lines: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for (priority, user), count in Counter((task.priority, task.user) for task in queue).items():
+        lines[priority][user] = count
+    ahead = {}
+    for (priority, user), tasks in groupby(queue, lambda task: (task.priority, task.user)):
+        higher = sum(line.total() for level, line in lines.items() if level > priority)
+        others = [count for name, count in lines[priority].items() if name != user]
+        for own_turns, task in enumerate(tasks):
+            ahead[task.key] = higher + own_turns + sum([min(count, own_turns) for count in others])
     return ahead
 
 

@@ -105,7 +105,7 @@ class Config(_Table, frozen=True, kw_only=True):
     min_nodes: NodeCount = 0
     max_nodes: NodeCount
     max_total_price: Price = 0
-    idle_seconds: Seconds = Seconds(60)
+    idle_seconds: Seconds = Seconds(45)
     shutdown_windows: list[Annotated[float, Meta(ge=0, le=1e6)]] = []
     poll_seconds: Seconds = Seconds(10)
     poll_stale_after: Seconds = Seconds(600)

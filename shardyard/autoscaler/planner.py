@@ -133,7 +133,7 @@ class _Pool:
                 moves.append(self._move(node, Phase.LISTED, state, "it took a task just in time"))
             elif state is State.IDLE and not node.is_outdated and self._excess(_kind(node)) < 0:
                 moves.append(self._move(node, Phase.LISTED, state, "it is needed again"))
-            elif not node.record.is_busy:
+            elif not node.record.is_busy and EVERYTHING not in self._inputs.pauses:
                 moves.append(Move(node, Phase.DESTROYING, "it is drained, and holds no attempt"))
         return moves
 

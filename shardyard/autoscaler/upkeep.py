@@ -38,7 +38,7 @@ class Upkeep:
             elif self._may_destroy(node):
                 yield Move(node, Phase.DESTROYING, "it is still there")
         elif record.phase is Phase.CONDEMNED:
-            if not record.is_busy:
+            if not record.is_busy and EVERYTHING not in self._inputs.pauses:
                 yield Move(node, Phase.DESTROYING, "it is drained, and holds no attempt")
         elif node.cloud:
             if record.phase in (Phase.BOOTING, Phase.DELISTED):

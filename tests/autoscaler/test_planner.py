@@ -183,7 +183,7 @@ def test_a_closed_window_keeps_a_broken_node_only_until_its_boot_is_overdue():
 
 
 def test_a_node_is_offered_once_it_has_been_idle_long_enough_and_the_idlest_goes_first():
-    assert moves(decide(node("idle", idle=59))) == {}
+    assert moves(decide(node("idle", idle=44))) == {}
     assert moves(decide("idle", node("idle", idle=150), small=1)) == {2: Phase.DRAINING}
 
 
@@ -254,6 +254,7 @@ def test_a_paused_size_does_not_hold_up_the_others():
     found = decide(small=1, big=1, pauses={"big": "no quota"})
     assert (boots(found), found.sizes[1].obstacle) == (["small"], "it is backing off (no quota)")
     assert boots(decide(small=1, big=1, min_nodes=3, pauses={"*": "too fast"})) == []
+    assert decide("draining", "condemned", pauses={"*": "too fast"}).actions == []
 
 
 @settings(max_examples=150)

@@ -113,6 +113,14 @@ def test_why_says_what_the_pool_is_doing_about_a_task(lab):
     assert not world.status()["is_held"]
 
 
+def test_why_shows_the_cause_when_a_node_lacks_what_its_size_promised(lab):
+    world = World(lab, sizes=[Size(name="boxed", containers=True)])
+    request_id = lab.submit(task(image="debian"))
+    world.tick(3)
+    assert world.counts() == {"idle": 1, "wish": 1}
+    assert "containers" in why(lab, request_id)["message"]
+
+
 @settings(max_examples=60)
 @given(st.integers(1, 5), st.dictionaries(st.integers(1, 8), st.integers(0, 30), max_size=4))
 def test_packing_by_whole_queues_gives_what_packing_task_by_task_does(slots, counts_by_cpus):
