@@ -90,9 +90,9 @@ def apply_kept(service: Service, attempt_id: str) -> None:
     """Applies the events that the attempt keeps, as of the times when they were received."""
 
     def body(kept: KeptEvents, events: list[Event], tx: Transaction) -> None:
-        attempt = tx.require(Attempt, attempt_id)
-        if attempt.kept_events[:1] != [kept]:
-            return  # Another delivery has applied them.
+        attempt = tx.get(Attempt, attempt_id)
+        if attempt is None or attempt.kept_events[:1] != [kept]:
+            return  # It has been deleted, or another delivery has applied them.
         tx.prefetch(ref for event in events for ref in _refs(attempt.request_id, event))
         tx.put(structs.replace(attempt, kept_events=attempt.kept_events[1:]))
         with Lifecycle(service, tx, attempt.request_id) as lifecycle:

@@ -44,8 +44,8 @@ def keep(service: Service, attempt: Attempt, events: list[Event]) -> Attempt:
         service.blobs.write(kept.blob, encoded)
 
     def body(tx: Transaction) -> Attempt:
-        current = tx.require(Attempt, attempt.id)
-        if is_news(current):
+        current = tx.get(Attempt, attempt.id)
+        if current and is_news(current):
             if len(current.kept_events) >= _MAX_UNFINISHED and not kept.ends_attempt:
                 raise UnavailableError(f"Attempt {current.id} waits for {EVENT_QUEUE} to catch up.")
             current.kept_events = [*current.kept_events, kept]
@@ -53,7 +53,7 @@ def keep(service: Service, attempt: Attempt, events: list[Event]) -> Attempt:
             tx.put(current)
             name = f"{current.id}-{microseconds(kept.received_at)}-{kept.digest}"
             outbox.post(tx, EVENT_QUEUE, name, {"kept_on": current.id}, kept.received_at)
-        return current
+        return current or attempt
 
     return service.transact(body)
 

@@ -147,6 +147,7 @@ def test_the_commands_say_so_in_one_line_too(tmp_path, command):
     assert ended.returncode != 0
 
 
+@pytest.mark.firestore
 def test_serve_runs_a_request_with_only_its_records_in_datastore(emulator, tmp_path):
     with closing(Processes(tmp_path)) as processes:
         processes.environment |= emulator.environment | {"SHARDYARD_STORE": "datastore"}

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from scheduler import submit
 from scheduler.records.fleet import Host
 from scheduler.records.requests import Request
 from tests.integration.lab import WORKER, Lab, argv_info, column, device, devices, info, pick
@@ -101,7 +102,7 @@ def test_a_woken_host_that_cannot_take_the_task_passes_the_word_on(lab, held, wa
     lab.queue.paused = True
     request_id = lab.submit()
     watched.plan("commit", "fail")
-    lab.post(f"requests/{request_id}")
+    submit.expand(lab.service, int(request_id))
     assert "503" in str(unlucky.exception(timeout=30))
     assert column(result(next_in_line)["tasks"], "request_id") == [request_id]
 
