@@ -27,6 +27,7 @@ def assert_fits_any_store(commits):
 
 
 @pytest.mark.firestore
+@pytest.mark.timeout(300)
 def test_2000_commands_are_expanded_at_once_then_released_and_canceled_in_steps(lab, watched):
     lab.queue.paused = True
     request_id = lab.submit(*[info(shard_count=20)] * 100)
