@@ -5,6 +5,7 @@ import shlex
 import shutil
 import threading
 from contextlib import closing
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -27,6 +28,7 @@ OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+LEAN = ["--disable-gpu", "--process-per-site"]
 HOSTILE = (
     "\"'></textarea></title><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}/../?#"
 )
@@ -35,11 +37,12 @@ expect.set_options(timeout=1000 * processes.PATIENCE_SECONDS)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """One for all the tests, since a new one costs seconds. Cookies are apart by their port."""
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("There is no chromium on PATH. On Debian: apt-get install chromium")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"])
+        yield driver.chromium.launch(executable_path=path, args=OFFLINE + LEAN).new_page()
 
 
 @pytest.fixture
@@ -50,13 +53,19 @@ def errors():
 
 
 @pytest.fixture
-def page(browser, errors, lab):
-    with browser.new_context(base_url=lab.url, viewport={"width": 1000, "height": 600}) as context:
-        page = context.new_page()
-        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("dialog", lambda dialog: errors.append(dialog.message) or dialog.dismiss())
-        yield page
+def page(window, errors, lab):
+    listeners = {
+        "console": lambda line: line.type == "error" and errors.append(line.text),
+        "pageerror": lambda error: errors.append(str(error)),
+        "dialog": lambda dialog: errors.append(dialog.message) or dialog.dismiss(),
+    }
+    for event, listener in listeners.items():
+        window.on(event, listener)
+    window.set_viewport_size({"width": 1000, "height": 600})
+    yield window
+    window.goto("about:blank")
+    for event, listener in listeners.items():
+        window.remove_listener(event, listener)
 
 
 @pytest.fixture
@@ -115,7 +124,7 @@ def test_a_page_updates_around_what_the_reader_is_doing(lab, page):
     request_id = lab.submit(argv_info(shard_count=200))
     for number in range(8):
         scenes.finish(lab, scenes.start(lab), {"name": f"test_{number}", "details": "trace"})
-    page.goto(f"/requests/{request_id}")
+    page.goto(f"{lab.url}/requests/{request_id}")
     page.get_by_text("test_7").click()
     page.locator(".cells a").first.focus()
     for key in "ArrowRight", "ArrowDown", "ArrowUp", "ArrowRight":
@@ -132,9 +141,20 @@ def test_a_page_updates_around_what_the_reader_is_doing(lab, page):
     assert cell.bounding_box()["y"] == pytest.approx(place, abs=1)
 
 
+def test_a_page_says_when_it_is_out_of_date_and_recovers(lab, page, errors):
+    page.goto(f"{lab.url}/requests")
+    page.context.set_offline(True)
+    expect(page.locator("#offline")).to_contain_text("cannot be reached")
+    lab.submit(name="meanwhile")
+    page.context.set_offline(False)
+    expect(page.locator(".name")).to_have_text("meanwhile")
+    expect(page.locator("#offline")).to_be_hidden()
+    errors[:] = [each for each in errors if "ERR_INTERNET_DISCONNECTED" not in each]
+
+
 def test_quarantine_and_release_by_keyboard(lab, page):
     lab.snapshot(device("A"), device("B"))
-    page.goto("/fleet")
+    page.goto(f"{lab.url}/fleet")
     button(page, "Quarantine B").press("Enter")
     page.keyboard.type("Hot ")
     lab.snapshot(device("A", state="Unavailable"), device("B"))
@@ -180,17 +200,16 @@ def test_a_log_of_100_mb_opens_at_its_end_and_is_read_in_parts(lab, page):
         return [int(n) for n in re.findall(r"(?m)^é line (\d{7})$", log.text_content())]
 
     lab.service.transact(store_log)
-    sizes = []
-    page.on("response", lambda reply: sizes.append(int(reply.headers["content-length"])))
-    page.goto(scenes.attempt_page(task))
+    page.goto(lab.url + scenes.attempt_page(task))
     log, view = page.locator("#log-text"), page.locator("#log-view")
     expect(log).to_contain_text("line 0062499")
     assert size == 100_000_000
-    assert sum(sizes) < 300_000
+    sizes = page.evaluate("performance.getEntriesByType('resource').map(e => e.decodedBodySize)")
+    assert 64 * 1024 < sum(sizes) < 300_000
 
     scenes.write_log(lab, task, b"\x1b[3", size)
     expect(page.locator("#log-size")).to_have_text("95.4 MiB")
-    scenes.write_log(lab, task, b"1mthe end\n", size + 3)
+    scenes.write_log(lab, task, b"1mthe end\r\n", size + 3)
     expect(log.locator("[style]")).to_have_text("the end")
     assert view.evaluate("e => e.scrollHeight - e.scrollTop - e.clientHeight") < 2
 
@@ -213,7 +232,7 @@ def test_a_file_too_large_for_one_reply_is_joined_from_ranges(lab, page, errors)
     task, data = scenes.running_task(lab), bytes(range(250))
     scenes.leave_files(lab, task, {"image.bin": data})
     lab.configure(max_reply_bytes=100)
-    page.goto(f"{scenes.attempt_page(task)}/artifact?path=image.bin")
+    page.goto(f"{lab.url}{scenes.attempt_page(task)}/artifact?path=image.bin")
     with page.expect_download() as download:
         button(page, "Download in parts").click()
     assert download.value.path().read_bytes() == data
@@ -226,7 +245,7 @@ def test_hostile_text_stays_text_on_every_page_and_fits_a_phone(lab, page):
     phone = device(HOSTILE, HOSTILE, state_reason=HOSTILE, **properties)
     lab.snapshot(phone, **place, lab_name=HOSTILE, data={HOSTILE: HOSTILE})
     page.set_viewport_size({"width": 360, "height": 700})
-    page.goto("/submit")
+    page.goto(f"{lab.url}/submit")
     for label in "Name", "Tags", "User":
         page.get_by_label(label, exact=True).fill(HOSTILE)
     page.get_by_label("Command").fill(shlex.join(["echo", HOSTILE]))
@@ -244,7 +263,7 @@ def test_hostile_text_stays_text_on_every_page_and_fits_a_phone(lab, page):
     many = argv_info(name=HOSTILE, cluster=HOSTILE, run_target=HOSTILE + "?", shard_count=25)
     grid = f"/requests/{lab.submit(many, many)}"
 
-    page.goto("/fleet")
+    page.goto(f"{lab.url}/fleet")
     for action, label in ("Drain", "Note"), ("Reserve", "Note"), ("Quarantine", "Reason"):
         button(page, f"{action} {HOSTILE}").click()
         page.locator("dialog[open]").get_by_label(label).fill(HOSTILE)
@@ -259,7 +278,7 @@ def test_hostile_text_stays_text_on_every_page_and_fits_a_phone(lab, page):
     fleet = [page.url, host, "/fleet", "/fleet/hosts"]
     work = [request, grid, f"{grid}/commands/1", f"{request}/commands/2"]
     for path in "/", "/requests", "/submit", *fleet, *work, scenes.attempt_page(task):
-        page.goto(path)
+        page.goto(urljoin(lab.url, path))
         expect(page.locator("main")).to_contain_text(HOSTILE[:35])
         assert page.locator("main :is(img, script), [onerror]").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
@@ -272,8 +291,8 @@ def test_hostile_text_stays_text_on_every_page_and_fits_a_phone(lab, page):
     assert page.evaluate("origin") == "null"
 
 
-def test_the_reference_can_be_filtered_and_followed(page):
-    page.goto("/reference")
+def test_the_reference_can_be_filtered_and_followed(lab, page):
+    page.goto(f"{lab.url}/reference")
     page.get_by_label("Filter").fill("get bad_tests")
     page.locator("summary:visible").click()
     page.get_by_role("link", name="Problems").click()

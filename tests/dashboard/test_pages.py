@@ -129,15 +129,30 @@ def test_each_complaint_is_beside_its_field_and_nothing_typed_is_lost(lab, visit
     assert lab.get("requests") == {}
 
 
+def test_a_token_past_its_quota_is_told_when_to_come_back(lab):
+    visitor = Visitor(lab, lab.token("viewer"))
+    lab.configure(max_calls_per_minute=1)
+    *_, last = (visitor.app.get("/requests", status=(200, 429)) for _ in range(3))
+    assert (last.status_int, int(last.headers["Retry-After"]) > 0) == (429, True)
+
+
+def test_a_form_that_meets_an_outage_is_kept_and_then_submits_once(lab, watched, visitor):
+    watched.plan("commit unseen")
+    form = visitor.post("/submit", 503, **JOB, key="click").form
+    assert form["command"].value == "true"
+    visitor.post("/submit", **JOB, key=form["key"].value)
+    assert len(lab.get("requests")["requests"]) == 1
+
+
 def test_the_fleet_shows_holders_and_keeps_a_record_of_actions(lab, visitor):
-    lab.snapshot(device("A", build_id="B7"), device("B", "wren"))
+    lab.snapshot(device("A"), device("B", "wren", build_id="B7"))
     lab.submit(info(shard_count=2))
     lab.run(failed_test_count=1)
     request_id = lab.start()["request_id"]
     assert f"Busy#{request_id} by ada" in visitor.text("/fleet", ".state").replace(" #", "#")
     outcomes = visitor.app.get("/fleet?name=A").html.select(".cells a")
     assert sorted(each["class"] for each in outcomes) == [["failed"], ["running"]]
-    assert visitor.texts("/fleet?run_target=heron", ".chip") == []  # A lease's word is the latest.
+    assert visitor.texts("/fleet?run_target=wren", ".chip") == ["build_id=B7"]
 
     on_b = {"hostname": "rack1", "device_serial": "B"}
     visitor.post("/fleet/reserve", **on_b, duration_seconds=3600, user="bo", note="Debugging")

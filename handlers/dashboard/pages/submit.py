@@ -46,8 +46,7 @@ _SCHEMA = NewRequestSchema()
 
 @page("GET", "/submit", USERS)
 def show_form(visit: Visit) -> Response:
-    """The query fills the form in, so a link can stand for a job."""
-    return _form(visit, {name: visit.http.args.get(name, "") for name in _FIELDS}, {})
+    return _form(visit, dict.fromkeys(_FIELDS, ""), {})
 
 
 @page("POST", "/submit", USERS)
@@ -135,9 +134,9 @@ def _form(
     loads = [load for load in survey(visit.service).loads if load.devices]
     if not errors:
         usual = max(loads, key=lambda load: load.devices.total(), default=None)
-        form["cluster"] = form["cluster"] or (usual.cluster if usual else "default")
-        form["run_target"] = form["run_target"] or (usual.run_target if usual else "local")
-        form["user"] = form["user"] or visit.known_caller.user or LOCAL_USER
+        form["cluster"] = usual.cluster if usual else "default"
+        form["run_target"] = usual.run_target if usual else "local"
+        form["user"] = visit.known_caller.user or LOCAL_USER
     return visit.render(
         "submit.html",
         status,

@@ -21,7 +21,9 @@ const SWITCHES = {
 export function render(parent, text, style = {}) {
   // A carriage return goes back over its line, as a progress bar does, but colours carry on.
   const lastPass = (line) => {
-    const cut = line.replace(/\r+$/, "").lastIndexOf("\r");
+    let end = line.length;
+    while (line[end - 1] === "\r") end--;
+    const cut = line.slice(0, end).lastIndexOf("\r");
     return cut < 0 ? line : (line.slice(0, cut).match(ESCAPE) ?? []).join("") + line.slice(cut);
   };
   if (text.includes("\r")) text = text.split("\n").map(lastPass).join("\n");
