@@ -107,11 +107,13 @@ def _load(form: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
             for place, (name, sign, _) in enumerate(pairs)
             if not (name and sign)
         ]
-    try:
-        return _SCHEMA.load(body), complaints
-    except ValidationError as error:
-        found = [describe(ValidationError({n: m})) for n, m in error.messages_dict.items()]
-        return {}, complaints + found
+    message: dict[str, Any] = {}
+    for name, value in body.items():  # One by one, since a schema stops at its first error.
+        try:
+            message |= _SCHEMA.load({name: value})
+        except ValidationError as error:
+            complaints.append(describe(error))
+    return message, complaints
 
 
 def _items(text: str, separator: str) -> list[str]:
