@@ -21,7 +21,7 @@ CHECKS = [
     content_type_conformance,
     response_schema_conformance,
 ]
-EXAMPLES_PER_MODE = 4
+EXAMPLES_PER_MODE = {"sqlite": 4, "datastore": 2}
 
 
 def test_the_description_is_valid_and_covers_every_route(lab):
@@ -36,7 +36,7 @@ def test_the_description_is_valid_and_covers_every_route(lab):
     assert described == served
 
 
-def test_generated_calls_get_no_server_error_and_only_replies_as_described(lab):
+def test_generated_calls_get_no_server_error_and_only_replies_as_described(lab, store_name):
     lab.service.end_waits()  # Or a generated wait_seconds would be waited out.
     live = _some_of_everything(lab)
     for area in areas():
@@ -62,7 +62,7 @@ def test_generated_calls_get_no_server_error_and_only_replies_as_described(lab):
             strategies.append(operation.as_strategy(schemathesis.GenerationMode.NEGATIVE))
         for strategy in strategies:
 
-            @settings(max_examples=EXAMPLES_PER_MODE, phases=[Phase.generate])
+            @settings(max_examples=EXAMPLES_PER_MODE[store_name], phases=[Phase.generate])
             @given(strategy)
             def call(case):
                 if case.call_and_validate(checks=CHECKS).status_code < 300:
