@@ -15,6 +15,7 @@ from functools import cached_property
 import msgspec
 
 from scheduler import changes, healing, notices, outbox, tags
+from scheduler.errors import NotFoundError
 from scheduler.records.attempts import Attempt
 from scheduler.records.enums import State, Verdict
 from scheduler.records.placements import Placement
@@ -59,7 +60,10 @@ class Lifecycle:
     @cached_property
     def request(self) -> Request:
         self._tx.prefetch(request_refs(self._request_id))
-        return self._tx.require(Request, str(self._request_id))
+        if request := self._tx.get(Request, str(self._request_id)):
+            return request
+        # Its caller saw it before the transaction, and it has been deleted since.
+        raise NotFoundError(f"There is no request {self._request_id}.")
 
     def expand(self, plan: Plan, placements: Iterable[Placement | None]) -> None:
         created = plan.commands(self._request_id, self.now)

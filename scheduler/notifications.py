@@ -6,11 +6,13 @@ Nothing here waits for a receiver, so the queue that carries notices is never he
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from scheduler import lifecycle, lookup, notices, submit
+from scheduler.errors import NotFoundError
 from scheduler.records.attempts import attempts_by_command
 from scheduler.records.base import position
 from scheduler.records.notifications import PUBSUB, Delivery, Notice, RequestNotice
@@ -68,7 +70,8 @@ def poke(service: Service, request_id: int) -> None:
 def poke_all(service: Service, request_ids: Iterable[int], *, final_only: bool) -> None:
     for request in service.store.get_existing(Request, dict.fromkeys(map(str, request_ids))):
         if request.state.final or not final_only:
-            poke(service, request.id)
+            with suppress(NotFoundError):
+                poke(service, request.id)
 
 
 def _resend(service: Service, request_id: int, sequence: int, tx: Transaction) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from scheduler import purge
 from scheduler.queue import Queue
 from scheduler.store import Transaction
 from tests.integration.lab import START, column, device, devices, info, pick
@@ -146,6 +147,13 @@ def test_a_poke_sends_the_latest_notification_again(lab, receiver):
         (done, 2, "COMPLETED"),
     ]
     assert receiver.posts[1].body == receiver.posts[2].body
+
+
+def test_a_poke_of_a_request_that_is_deleted_meanwhile_finds_nothing(lab, watched):
+    request_id = lab.submit(tags=["old"])
+    lab.run()
+    watched.plan(lambda: purge.delete_by_tag(lab.service, "old"))
+    lab.post(f"requests/{request_id}", status=404)
 
 
 def test_no_environment_value_or_token_is_sent_or_queued(lab, receiver, watched):

@@ -1,8 +1,4 @@
 import pytest
 
-pytest.register_assert_rewrite(
-    *(
-        f"tests.simulation.{name}"
-        for name in ("hosts", "invariants", "operators", "placements", "promises", "subscribers")
-    )
-)
+_WITH_CHECKS = "cloud deletions hosts invariants operators placements promises subscribers"
+pytest.register_assert_rewrite(*(f"tests.simulation.{name}" for name in _WITH_CHECKS.split()))

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 
 class Feature(Enum):
-    """Each seed uses about half of these, so that each is met both alone and with the others."""
+    """Each seed uses some of these, so that each is met both alone and with the others."""
 
     NOTIFICATIONS = auto()
     OPERATOR = auto()
@@ -12,13 +12,15 @@ class Feature(Enum):
     STICKY_SHARDS = auto()
     RESOURCES = auto()
     BAD_DEVICE = auto()
+    RETENTION = auto()
+    AUTOSCALER = auto()
 
 
 class Fault(Enum):
     """Each has its usual chance of striking, whenever it could."""
 
     HOST_DIES = "a host loses its tasks and reboots", 0.02
-    HOST_FREEZES = "a host stops, then goes on as if it had not", 0.04
+    HOST_FREEZES = "a host stops, then goes on as if it had not", 0.025
     CLOCK_JUMPS = "a host's clock is set to as much as an hour off", 0.05
     DEVICE_GOES_OFFLINE = "a device is unavailable for a while", 0.05
 
@@ -43,6 +45,12 @@ class Fault(Enum):
     RECEIVER_REFUSES = "a receiver refuses a notification", 0.1
     RECEIVER_UNHEARD = "a receiver takes a notification, and its answer is lost", 0.05
     RECEIVER_IS_SLOW = "everyone else goes on for seconds while a receiver thinks", 0.05
+
+    CLOUD_REFUSES = "the cloud refuses a call, for its quota or its rate", 0.05
+    CLOUD_UNHEARD = "the cloud creates or destroys a node, and its answer is lost", 0.3
+    NODE_NEVER_BOOTS = "a node's worker never starts", 0.25
+    NODE_PREEMPTED = "a node vanishes", 0.03
+    AUTOSCALER_DIES = "the autoscaler dies with its calls, and another starts", 0.05
 
     SERVER_KILLED = "the server dies just before or after a commit, and restarts", 0.002
     OUTAGE = "the server lives on, cut off from its store", 0.002
@@ -98,3 +106,7 @@ class Outcome(Enum):
     EVENT_CAME_TWICE = auto()
     EVENT_CAME_LATE = auto()
     WEBHOOK_REMOVED_WHILE_OWED = auto()
+
+    REQUEST_DELETED = auto()
+    CALL_MET_DELETION = auto()
+    NODE_DESTROYED = auto()

@@ -5,20 +5,21 @@ from functools import partial
 
 from msgspec import structs
 
-from scheduler import fleet, lookup
+from scheduler import fleet
 from scheduler.records.access import LOCAL_CALLER
 from scheduler.records.attempts import Attempt, Event
-from scheduler.records.enums import State
 from scheduler.records.fleet import ALLOCATED, AVAILABLE, DeviceInfo, HostEvent, Offer, host_key
 from scheduler.records.fleet import Host as Stored
 from scheduler.records.requests import Command
 from scheduler.records.resources import Capacity, Resources
+from scheduler.records.tasks import Task
 from tests.simulation import endings, promises
 from tests.simulation.coverage import Fault, Feature, Outcome
 from tests.simulation.placements import control
 from tests.simulation.server import NoAnswerError
 
 CLUSTER = "bench"
+CLOUD_CLUSTER = "cloud"
 WORKER_CPUS = 4
 _BAD_SERIALS = ("rack0-0", "worker0-0")
 _SNAPSHOT_SECONDS = 25
@@ -43,7 +44,7 @@ class Machine:
             if world.strikes(Fault.DEVICE_GOES_OFFLINE):
                 number = random.randrange(len(self._host.devices))
                 self._host.offline_until[number] = world.now + random.uniform(10, 80)
-            if world.strikes(Fault.HOST_FREEZES):
+            if world.strikes(Fault.HOST_FREEZES, tries=3 if self._host.is_busy else 1):
                 self._host.frozen_until = world.now + random.uniform(5, 150)
             if world.strikes(Fault.HOST_DIES):
                 self._host.is_dead = True
@@ -73,8 +74,12 @@ class Host:
         self._millicpus = {}
         """By attempt id, what it takes."""
         self._is_leasing = False
-        self._spawn(self._every(world.random.uniform(5, 12), self._lease))
+        self._spawn(self._every(world.random.uniform(5, 10), self._poll))
         self._spawn(self._every(_SNAPSHOT_SECONDS, self._send_snapshot))
+
+    @property
+    def is_busy(self):
+        return bool(self._running)
 
     def race(self, records):
         """Gets in ahead of a commit of these records, if it has a stake in them."""
@@ -85,6 +90,14 @@ class Host:
                     self._server.call(*self._report([self._event(record, "TestRunInProgress")]))
                     self._world.note(Outcome.HEARD_AT_THE_LAST_MOMENT)
         if any(isinstance(r, Command) for r in records) and self._world.random.random() < 0.2:
+            self._lease()
+
+    def _poll(self):
+        """Most calls that would find nothing are left out, since they would be most of a run."""
+        tasks = self._ledger.all(Task)
+        is_wanted = any(not t.attempt_id and t.requirements.cluster == self.cluster for t in tasks)
+        has_room = len(self._busy_serials()) < len(self.devices)
+        if (is_wanted and has_room) or self._world.random.random() < 0.25:
             self._lease()
 
     def _lease(self):
@@ -111,7 +124,7 @@ class Host:
         self._millicpus[attempt.id] = need = need or capacity.default_millicpus
         assert need <= capacity.free.millicpus, f"{self._name} was given more than it has room for"
         # Some outlast every timeout, and live by their heartbeats alone.
-        seconds = random.uniform(0, random.choices([5, 30, 150], weights=[16, 3, 1])[0])
+        seconds = random.uniform(0, random.choices([5, 30, 120], weights=[24, 4, 1])[0])
         if self._is_broken(attempt.device_serials[0]):
             ending, seconds = endings.CRASH, 0
         self._running[attempt.id] = attempt
@@ -241,12 +254,11 @@ class TradefedHost(Host):
         del self._running[attempt.id]
 
     def _is_canceled(self, attempt):
-        read = partial(lookup.command, request_id=attempt.request_id, command_id=attempt.command_id)
+        read = partial(promises.is_canceled, self._ledger, attempt)
         try:
-            view = self._server.call(f"{self._name} checks {attempt.command_key}", read)
+            return self._server.call(f"{self._name} checks {attempt.command_key}", read)
         except NoAnswerError:
             return False
-        return view.command.state is State.CANCELED
 
     def _upload(self):
         if batch := list(self._unsent):
@@ -259,16 +271,17 @@ class Worker(Host):
 
     harness = "SHARDYARD"
     features = ("argv",)
+    cpus = WORKER_CPUS
     devices = (("heron", None), ("heron", None), ("ibis", None))
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._lease_id = self._new_lease_id()
         self._stop_ids = set()
-        self._spawn(self._every(6, self._beat))
+        self._spawn(self._every(9, self._beat))
 
     def _capacity(self):
-        total, used = 1000 * WORKER_CPUS, sum(self._millicpus[each] for each in self._running)
+        total, used = 1000 * self.cpus, sum(self._millicpus[each] for each in self._running)
         return Capacity(Resources(total), Resources(total - used), default_millicpus=1000)
 
     def _ask_for_tasks(self):

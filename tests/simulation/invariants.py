@@ -19,11 +19,12 @@ def check_commit(ledger, commit):
         for before, after in commit.of(kind):
             record = after or before
             if kind is not Task:
-                assert after, f"{before} was deleted"
                 _check_times(ledger, after)
                 _check_told(commit, before, after)
             if kind is Attempt:
                 _check_attempt(ledger, before, after, previous)
+                if before and _is_sign_of_life(before, after):
+                    continue
             if kind in (Attempt, Task):
                 command_keys[record.command_key] = True
             elif kind is Command:
@@ -35,6 +36,14 @@ def check_commit(ledger, commit):
     for request_id in request_ids:
         request = ledger.get(Request, request_id)
         _check_request(ledger, previous(request), request)
+
+
+def _is_sign_of_life(before, attempt):
+    """Nothing that a recount reads has changed."""
+    times = {
+        name: getattr(before, name) for name in ("updated_at", "expires_at", "last_event_time")
+    }
+    return structs.replace(attempt, **times) == before
 
 
 def _check_times(ledger, record):

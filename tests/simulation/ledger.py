@@ -13,7 +13,7 @@ from scheduler.records.attempts import Attempt
 from scheduler.records.base import END, INDEXES, Record, digest
 from scheduler.records.requests import Command, Request
 from scheduler.records.tasks import Task
-from tests.simulation import invariants, sightings
+from tests.simulation import deletions, invariants, sightings
 
 # For the kinds of record that have one, the key of the record above.
 _PARENT_KEYS = {
@@ -33,6 +33,8 @@ class Commit:
 
     def __init__(self, told):
         self.writes = defaultdict(dict)
+        self.purged = []
+        """The requests, commands and attempts that it deleted, which are not among its writes."""
         self._told = defaultdict(list)
         for change in told:
             ids = [change.request_id, *filter(None, [change.command_id])]
@@ -63,16 +65,27 @@ class Ledger:
         self.heard_at = {}
         """By attempt id, when the server last took an event for it."""
         self.up_since = world.now
-        self.checks = [partial(invariants.check_commit, self), partial(sightings.note_commit, self)]
+        self.checks = [
+            partial(check, self)
+            for check in (invariants.check_commit, deletions.check_commit, sightings.note_commit)
+        ]
         """Each is shown every `Commit`, once it has been entered."""
         self._records = defaultdict(dict)
+        self._purged = set()
         self._children = defaultdict(dict)
 
     def get(self, kind, key):
         return self._records[kind].get(str(key))
 
     def all(self, kind):
+        """With the requests, commands and attempts that have been deleted, as they last were."""
         return list(self._records[kind].values())
+
+    def stored(self, kind):
+        return [each for each in self.all(kind) if (kind, each.key) not in self._purged]
+
+    def is_purged(self, request_id):
+        return (Request, str(request_id)) in self._purged
 
     def under(self, parent, kind):
         """A request's commands, or a command's tasks or attempts."""
@@ -92,7 +105,14 @@ class Ledger:
         refs = sorted(tx.writes, key=lambda ref: (ref[0].__name__, ref[1]))
         commit = Commit(tx.changes)
         for (kind, key), after in zip(refs, store.fetch(refs), strict=True):
-            if (before := self.get(kind, key)) != after:
+            before = self.get(kind, key)
+            if (kind, key) in self._purged:
+                assert after is None, f"{kind.__name__} {key} was written after its deletion"
+            elif before and after is None and kind in (Request, Command, Attempt):
+                self._purged.add((kind, key))
+                commit.purged.append(before)
+                self.world.log(f"    {kind.__name__} {key} deleted")
+            elif before != after:
                 commit.writes[kind][key] = Write(before, after)
                 self._enter(kind, key, before, after)
                 self.world.log(f"    {kind.__name__} {key} {_summary(after)}")
@@ -113,7 +133,7 @@ class Ledger:
         """Every index holds what the copy says it should: a leasable task really can be found."""
         for kind, indexes in INDEXES.items():
             for index in indexes:
-                expected = {at: each for each in self.all(kind) for at in index.entries(each)}
+                expected = {at: each for each in self.stored(kind) for at in index.entries(each)}
                 found = dict(store.scan(index, "", END, len(expected) + 1))
                 assert found == expected, f"the index {index.name} has drifted"
 

@@ -9,7 +9,7 @@ from scheduler.records.fleet import ALLOCATED, AVAILABLE, Host, host_key
 from scheduler.records.placements import Pairings, PlacementReason
 from scheduler.records.requests import Command
 from scheduler.records.tasks import Task
-from tests.simulation.coverage import Outcome
+from tests.simulation.coverage import Feature, Outcome
 
 OPERATOR = "the operator"
 AUTOSCALER = "the autoscaler"
@@ -44,7 +44,7 @@ class Placements:
                 self._check_controls(commit, before, host)
                 self._check_silence(before, host)
             self._check_hold(before, host)
-        if commit.of(Tag) or commit.of(Host) or commit.of(Task):
+        if commit.of(Tag) or self._world.has(Feature.AFFINITY_TAGS):
             self._check_tags()
         for before, pairings in commit.of(Pairings):
             self._check_pairings(before, pairings)

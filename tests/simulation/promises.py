@@ -4,16 +4,48 @@ They run on the server's side of the network, so a reply is checked even if nobo
 """
 
 from collections import Counter
+from contextlib import contextmanager
 
 import scheduler.cancel
 import scheduler.events
 import scheduler.lease
+import scheduler.notifications
 import scheduler.submit
+from scheduler import lookup
+from scheduler.errors import NotFoundError
 from scheduler.records.access import LOCAL_CALLER
 from scheduler.records.attempts import Attempt
+from scheduler.records.enums import State
 from scheduler.records.requests import Command, Request
 from tests.simulation.coverage import Outcome
 from tests.simulation.endings import FINAL_EVENT_TYPES
+
+
+@contextmanager
+def unless_deleted(ledger, request_id):
+    """A call about one request may find that it is gone. No other call may."""
+    try:
+        yield
+    except NotFoundError:
+        assert ledger.is_purged(request_id), f"request {request_id} was not found"
+        ledger.world.note(Outcome.CALL_MET_DELETION)
+
+
+def expand(ledger, request_id, service):
+    with unless_deleted(ledger, request_id):
+        scheduler.submit.expand(service, int(request_id))
+
+
+def poke(ledger, request_id, service):
+    with unless_deleted(ledger, request_id):
+        scheduler.notifications.poke(service, request_id)
+
+
+def is_canceled(ledger, attempt, service):
+    with unless_deleted(ledger, attempt.request_id):
+        view = lookup.command(service, attempt.request_id, attempt.command_id)
+        return view.command.state is State.CANCELED
+    return False
 
 
 def submit(ledger, submission, service):
@@ -23,7 +55,8 @@ def submit(ledger, submission, service):
 
 
 def cancel(ledger, request_id, service):
-    scheduler.cancel.cancel(service, request_id)
+    with unless_deleted(ledger, request_id):
+        scheduler.cancel.cancel(service, request_id)
     assert ledger.get(Request, request_id).state.final
 
 
@@ -74,7 +107,8 @@ def report(ledger, events, service):
 def _is_unwanted(ledger, attempt):
     is_live = not attempt.state.final
     command = ledger.get(Command, attempt.command_key)
-    return attempt.on_worker and (attempt.abandoned or (is_live and command.state.final))
+    is_known = attempt.on_worker and not ledger.is_purged(attempt.request_id)
+    return is_known and (attempt.abandoned or (is_live and command.state.final))
 
 
 def _owner_is_final(ledger, attempt):

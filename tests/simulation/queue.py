@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 
 from handlers.api.notifications import run_errand
-from scheduler import events, submit
+from scheduler import events
 from scheduler.errors import UnavailableError
 from scheduler.queue import Queue
 from scheduler.records.system import (
@@ -15,20 +15,22 @@ from scheduler.records.system import (
     REQUEST_QUEUE,
     REQUEST_SYNC_QUEUE,
 )
+from tests.simulation import promises
 from tests.simulation.coverage import Fault, Outcome
 
 HANDLERS = {
-    REQUEST_QUEUE: lambda payload, service: submit.expand(service, int(payload["id"])),
-    REQUEST_SYNC_QUEUE: lambda payload, service: submit.expand(service, int(payload["request_id"])),
-    EVENT_QUEUE: lambda payload, service: events.apply_kept(service, payload["kept_on"]),
-    NOTIFICATION_QUEUE: lambda payload, service: run_errand(service, payload),
+    REQUEST_QUEUE: lambda ledger, body, service: promises.expand(ledger, body["id"], service),
+    REQUEST_SYNC_QUEUE: lambda ledger, body, s: promises.expand(ledger, body["request_id"], s),
+    EVENT_QUEUE: lambda _, body, service: events.apply_kept(service, body["kept_on"]),
+    NOTIFICATION_QUEUE: lambda _, body, service: run_errand(service, body),
 }
 
 
 class UnrulyQueue(Queue):
     """It outlives the server, as a cloud's queue does."""
 
-    def __init__(self, world, server):
+    def __init__(self, world, ledger, server):
+        self._ledger = ledger
         self._world = world
         self._server = server
         self._numbers = count()
@@ -55,7 +57,7 @@ class UnrulyQueue(Queue):
             raise UnavailableError("The queue did not answer.")
 
     def _deliver(self, number, queue, text):
-        handle = partial(HANDLERS[queue], json.loads(text))
+        handle = partial(HANDLERS[queue], self._ledger, json.loads(text))
         yield from self._server.insist(f"{queue} delivers {text.decode()[:120]}", handle)
         if number < self._latest_delivered:
             self._world.note(Outcome.DELIVERY_OVERTAKEN)

@@ -26,7 +26,10 @@ from scheduler.records.requests import Command, Request
 from scheduler.records.system import Message
 from scheduler.records.tasks import Task
 from scheduler.settings import Settings
+from tests.simulation import deletions
+from tests.simulation.cloud import Cloud
 from tests.simulation.coverage import Feature
+from tests.simulation.deletions import DAY_SECONDS
 from tests.simulation.hosts import Machine, TradefedHost, Worker
 from tests.simulation.ledger import Ledger
 from tests.simulation.operators import Operator
@@ -38,7 +41,7 @@ from tests.simulation.world import World
 
 SEEDS_VARIABLE = "SIMULATION_SEEDS"
 
-_STORM_SECONDS = 200
+_STORM_SECONDS = 130
 _LONGEST_CALM_SECONDS = 7200
 _AUDIT_SECONDS = 200
 _HISTORY_SHOWN = 60
@@ -61,9 +64,11 @@ _BATCH_SIZES = (
     "scheduler.timeouts._PAGE_SIZE",
     "scheduler.couriers._PAGE_SIZE",
     "scheduler.webhooks._PURGE_SIZE",
+    "scheduler.purge._RECORDS_PER_STEP",
     "scheduler.sticky._MOVES_PER_COMMIT",
 )
 _WIDE_COMMANDS = 260  # More than one transaction releases or cancels, at full size.
+_COMMANDS_TO_BLAME = 10
 # No run cuts the power, so waiting for a disk would prove nothing.
 _MEMORY_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
@@ -84,7 +89,8 @@ def simulate(seed):
             if not is_full_size(seed):
                 for name in _BATCH_SIZES:
                     stack.enter_context(patch(name, world.random.choice([1, 2, 3, 20])))
-            _run(world, Settings(data=folder, **_TIMEOUTS), is_full_size(seed))
+            days = world.has(Feature.RETENTION) * world.random.choice([5, 40]) / DAY_SECONDS
+            _run(world, Settings(data=folder, retention_days=days, **_TIMEOUTS), is_full_size(seed))
     except BaseException as error:
         error.add_note("\n".join(["", "The last steps:", *world.history[-_HISTORY_SHOWN:], ""]))
         error.add_note(f"Seed {seed} failed. To replay it:")
@@ -105,7 +111,10 @@ def _run(world, settings, with_wide_requests):
         for kind, prefix in (TradefedHost, "rack"), (Worker, "worker"):
             for number in range(world.random.choice([1, 1, 2])):
                 Machine(world, partial(kind, world, ledger, server, f"{prefix}{number}"))
+        cloud = Cloud(world, ledger, server) if world.has(Feature.AUTOSCALER) else None
         users = Users(world, ledger, server)
+        if world.has(Feature.BAD_DEVICE):
+            users.submit_wide(_COMMANDS_TO_BLAME)
         if with_wide_requests:
             users.submit_wide(_WIDE_COMMANDS)
             users.submit_wide(_WIDE_COMMANDS, cancel_after_seconds=60)
@@ -115,9 +124,7 @@ def _run(world, settings, with_wide_requests):
         world.is_stormy = False
         world.log("the faults stop")
         give_up_at = world.now + _LONGEST_CALM_SECONDS
-        while (
-            unfinished := _unfinished(ledger) + sorted(receivers.owed)
-        ) or server.store.is_closed:
+        while (unfinished := _unfinished(ledger, receivers, cloud)) or server.store.is_closed:
             assert world.now < give_up_at, f"these never ended: {unfinished}"
             world.run_for(10)
         ledger.audit(server.store.real)
@@ -130,12 +137,14 @@ def _keep_auditing(ledger, server):
         yield _AUDIT_SECONDS
 
 
-def _unfinished(ledger):
+def _unfinished(ledger, receivers, cloud):
     stored_names = {request.name for request in ledger.all(Request)}
     records = [
         *(r for kind in (Request, Command, Attempt) for r in ledger.all(kind) if not r.state.final),
         *(record for kind in (Task, Message, Delivery, Watch, Tag) for record in ledger.all(kind)),
         *(host for host in ledger.all(Host) if host.hold),
+        *deletions.left_over(ledger),
     ]
     unstored = [name for name in ledger.submissions if name not in stored_names]
-    return unstored + [f"{type(record).__name__} {record.key}" for record in records]
+    names = [f"{type(record).__name__} {record.key}" for record in records]
+    return unstored + names + sorted(receivers.owed) + (cloud.unfinished() if cloud else [])

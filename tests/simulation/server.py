@@ -6,7 +6,7 @@ no lock, so only transactions keep them apart.
 
 from contextlib import suppress
 
-from scheduler import timeouts
+from scheduler import retention, timeouts
 from scheduler.blobs.folder import FolderBlobs
 from scheduler.data_folder import DataFolder
 from scheduler.errors import UnavailableError
@@ -14,13 +14,18 @@ from scheduler.service import Service
 from scheduler.store.sqlite import SqliteStore
 from tests.simulation.coverage import Fault
 from tests.simulation.queue import UnrulyQueue
-from tests.simulation.store import FaultyStore, Killed
+from tests.simulation.store import TIMEOUTS, FaultyStore, Killed
 from tests.simulation.world import Call
 
 SWEEPS = {
-    "the timeouts are swept": timeouts.sweep,
+    TIMEOUTS: timeouts.sweep,
     "the outbox is swept": lambda service: service.outbox.sweep(),
 }
+_RETENTION_SECONDS = 20
+
+
+def _delete_old(service):
+    list(retention.steps(service))
 
 
 class NoAnswerError(Exception):
@@ -36,11 +41,14 @@ class Server:
         self._settings = settings
         self._receivers = receivers
         self._folder = DataFolder(settings.data)
-        self._queue = UnrulyQueue(world, self)
+        self._queue = UnrulyQueue(world, ledger, self)
         self._start()
         world.spawn(self._supervise())
         for what, sweep in SWEEPS.items():
-            world.spawn(self._repeat(what, sweep))
+            world.spawn(self._repeat(what, sweep, settings.sweep_seconds))
+        if settings.retention_days:
+            world.spawn(self._repeat("old requests are deleted", _delete_old, _RETENTION_SECONDS))
+            world.rivals.append(self._delete_under_a_commit)
 
     def call(self, what, use_case):
         """Returns what the use case does, or raises `NoAnswerError`."""
@@ -93,11 +101,16 @@ class Server:
         with suppress(NoAnswerError):
             self._serve(f"{what} (late)", use_case)
 
-    def _repeat(self, what, sweep):
+    def _repeat(self, what, sweep, period_seconds):
         while True:
             with suppress(NoAnswerError):
                 self._serve(what, sweep)
-            yield self._settings.sweep_seconds
+            yield period_seconds
+
+    def _delete_under_a_commit(self, records):
+        if not records:  # As when a late call is about a request that has ended.
+            with suppress(NoAnswerError):
+                self._serve("old requests are deleted (early)", _delete_old)
 
     def _new_service(self, store):
         blobs, world, receivers = FolderBlobs(self._folder.blobs), self._world, self._receivers

@@ -10,6 +10,7 @@ from tests.simulation.coverage import Fault
 from tests.simulation.sightings import note_lost_races
 
 LONGEST_STALL_SECONDS = 8
+TIMEOUTS = "the timeouts are swept"
 
 
 class Killed(BaseException):
@@ -102,7 +103,10 @@ class FaultyStore(Store):
         world = self._world
         if world.is_holding_a_call:
             return
-        if world.strikes(Fault.RIVAL_STEPS_IN):
+        is_timing_out = world.calls[-1].what == TIMEOUTS and any(
+            (attempt.expires_at or world.now) < world.now for attempt in self._ledger.all(Attempt)
+        )
+        if world.strikes(Fault.RIVAL_STEPS_IN, tries=3 if is_timing_out else 1):
             intended = self._rehearse(body)
             opening = [r for r in intended if type(r) is Attempt and self._ledger.is_new(r)]
             world.is_holding_a_call = True

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from scheduler import notifications, webhooks
+from scheduler import webhooks
 from scheduler.errors import ConflictError, NotFoundError, UnavailableError
 from scheduler.receivers import Topics
 from scheduler.records.attempts import Attempt
@@ -14,6 +14,7 @@ from scheduler.records.enums import State
 from scheduler.records.notifications import PUBSUB, EventKind, Webhook
 from scheduler.records.requests import Request
 from scheduler.records.system import NOTIFICATION_QUEUE, Message
+from tests.simulation import promises
 from tests.simulation.coverage import Fault, Feature, Outcome
 
 _LONGEST_ANSWER_SECONDS = 10
@@ -124,8 +125,9 @@ def keep_subscribing(world, ledger, server):
             yield from server.insist(f"webhook {number} is added", add)
         if requests := ledger.all(Request):
             request_id = random.choice(requests).id
-            yield from server.insist(f"{request_id} is poked", partial(_poke, request_id))
-        yield random.uniform(20, 100)
+            poke = partial(promises.poke, ledger, request_id)
+            yield from server.insist(f"{request_id} is poked", poke)
+        yield random.uniform(15, 60)
         if not world.is_stormy:
             return
 
@@ -138,8 +140,3 @@ def _add(url, kinds, service):
 def _remove(webhook_id, service):
     with suppress(NotFoundError):
         webhooks.remove(service, webhook_id)
-
-
-def _poke(request_id, service):
-    with suppress(NotFoundError):
-        notifications.poke(service, request_id)

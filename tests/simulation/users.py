@@ -9,7 +9,7 @@ from scheduler.records.tasks import Task
 from tests.simulation import promises
 from tests.simulation.coverage import Feature
 from tests.simulation.endings import PROGRAMS
-from tests.simulation.hosts import CLUSTER, WORKER_CPUS
+from tests.simulation.hosts import CLOUD_CLUSTER, CLUSTER, WORKER_CPUS
 from tests.simulation.server import NoAnswerError
 
 PATIENT_SECONDS = 30 * 24 * 3600
@@ -60,12 +60,16 @@ class Users:
                 max_retry_on_test_failures=random.choice([None, 1, 3]),
                 queue_timeout_seconds=PATIENT_SECONDS if is_patient else random.choice([5, 40]),
             )
-            yield random.uniform(0, 50)
+            yield random.uniform(0, 45)
 
     def _info(self, is_patient):
         random = self._world.random
         program = random.choice(["steady", "flaky"] * 3 + list(PROGRAMS))
-        if self._world.has(Feature.RESOURCES) and random.random() < 0.4:
+        cluster = CLUSTER
+        if self._world.has(Feature.AUTOSCALER) and random.random() < 0.5:
+            what = {"argv": [program], "cpus": random.choice([0, 0, 3])}
+            cluster, needs = CLOUD_CLUSTER, _ANY_HOST[:1]
+        elif self._world.has(Feature.RESOURCES) and random.random() < 0.4:
             what = {"argv": [program], "cpus": random.choice([1, 3, WORKER_CPUS])}
             needs = _ANY_HOST[:3]
         elif random.random() < 0.3:
@@ -76,7 +80,7 @@ class Users:
         run_count = random.choices([1, 2, 4, 23], weights=[12, 4, 2, 1])[0]
         is_costly = run_count > 4 or program == "unallocatable"
         return CommandInfo(
-            cluster=CLUSTER,
+            cluster=cluster,
             run_count=run_count,
             shard_count=1 if is_costly else random.choice([1, 1, 2, 3, 7]),
             **what,

@@ -33,7 +33,7 @@ class World:
         self.calls = []
         """Those that the server has open. The last is running, and the others are held."""
         self.is_holding_a_call = False
-        self._features = {feature for feature in Feature if self.random.random() < 0.5}
+        self._features = {feature for feature in Feature if self.random.random() < 0.35}
         # Each seed leaves some faults out and overdoes others, since one fault can mask another.
         self._chances = {fault: fault.chance * self.random.choice([0, 1, 1, 2]) for fault in Fault}
         self._agenda = []
@@ -50,8 +50,9 @@ class World:
     def has(self, feature):
         return feature in self._features
 
-    def strikes(self, fault):
-        struck = self.is_stormy and self.random.random() < self._chances[fault]
+    def strikes(self, fault, tries=1):
+        """More tries favour the moments at which a fault matters most."""
+        struck = self.is_stormy and self.random.random() < tries * self._chances[fault]
         if struck:
             self.note(fault)
         return struck
