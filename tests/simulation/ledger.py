@@ -64,6 +64,7 @@ class Ledger:
         """By attempt id, how its host says that it ended."""
         self.heard_at = {}
         """By attempt id, when the server last took an event for it."""
+        self.requests_by_lease_id = defaultdict(set)
         self.up_since = world.now
         self.checks = [
             partial(check, self)

@@ -61,8 +61,15 @@ def cancel(ledger, request_id, service):
 
 
 def lease(ledger, offer, service):
+    leased_from = ledger.requests_by_lease_id[offer.lease_id]
+    if any(map(ledger.is_purged, leased_from)):
+        return []  # The server would use the deleted attempts' ids again, which the ledger cannot.
     known_ids = {attempt.id for attempt in ledger.all(Attempt)}
-    leases = scheduler.lease.lease(service, offer).leases
+    try:
+        leases = scheduler.lease.lease(service, offer).leases
+    finally:
+        opened = [each for each in ledger.all(Attempt) if each.id not in known_ids]
+        leased_from.update(each.request_id for each in opened if each.hostname == offer.hostname)
     serials = [serial for each in leases for serial in each.attempt.device_serials]
     assert len(serials) == len(set(serials)), "one device was given two tasks"
     for attempt, command in leases:

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from scheduler.records.enums import State
-from tests.simulation.coverage import Fault, Outcome
+from tests.simulation.coverage import Fault, Feature, Outcome
 from tests.simulation.run import SEEDS_VARIABLE, is_full_size, simulate
 from tests.simulation.sightings import RESULTS
+from tests.simulation.world import World
 
 SEEDS = range(200)
 FEW_SEEDS = 16
@@ -66,6 +67,8 @@ BROKEN_RULES = {
 @pytest.mark.parametrize("complaint", BROKEN_RULES)
 def test_a_broken_rule_is_caught_with_the_command_that_replays_it(monkeypatch, complaint):
     monkeypatch.setattr(*BROKEN_RULES[complaint])
+    needed = Feature.OPERATOR, Feature.NOTIFICATIONS
+    seeds = [seed for seed in SEEDS[1:] if all(map(World(seed).has, needed))]
     with pytest.raises(AssertionError, match=complaint) as failure:
-        list(map(simulate, SEEDS[1:]))
+        list(map(simulate, seeds))
     assert f"{SEEDS_VARIABLE}=" in failure.value.__notes__[-1]
