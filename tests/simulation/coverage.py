@@ -1,4 +1,4 @@
-"""What can go wrong in a run, and what a run can come to. The default seeds must reach it all."""
+"""What can go wrong in a run, and what a run can come to. The seeds of CI must reach it all."""
 
 from enum import Enum, auto
 

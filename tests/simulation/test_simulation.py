@@ -12,29 +12,28 @@ from tests.simulation.run import SEEDS_VARIABLE, is_full_size, simulate
 from tests.simulation.sightings import RESULTS
 from tests.simulation.world import World
 
-SEEDS = range(200)
-FEW_SEEDS = 16
+CI_SEEDS = range(200)
+DEFAULT_SEEDS = range(16)
 
 
-@pytest.mark.timeout(0 if os.environ.get(SEEDS_VARIABLE) else 900)
-def test_every_rule_holds_and_every_request_ends():
-    """CI runs all the seeds. Elsewhere it stops once every fault and outcome has been reached."""
+def chosen_seeds():
     first, _, last = os.environ.get(SEEDS_VARIABLE, "").partition("-")
     if first:
-        for seed in range(int(first), int(last or first) + 1):
-            simulate(seed)
-        return
+        return range(int(first), int(last or first) + 1)
+    return CI_SEEDS if os.environ.get("CI") else DEFAULT_SEEDS
 
-    unseen = {*Fault, *Outcome, *RESULTS}
-    unseen_at_full_size = {Outcome.RELEASE_SPANS_TRANSACTIONS, Outcome.CANCEL_SPANS_TRANSACTIONS}
-    for seed in SEEDS:
-        seen = simulate(seed).seen.keys()
-        unseen -= seen
-        if is_full_size(seed):
-            unseen_at_full_size -= seen
-        if seed + 1 >= FEW_SEEDS and not (unseen or unseen_at_full_size or os.environ.get("CI")):
-            break
-    assert (unseen, unseen_at_full_size) == (set(), set())
+
+@pytest.mark.timeout(120 + 5 * len(chosen_seeds()))
+def test_every_rule_holds_and_every_request_ends():
+    """It is one test so that it can also show what the seeds reach between them."""
+    seeds = chosen_seeds()
+    seen = {seed: set(simulate(seed).seen) for seed in seeds}
+    if seeds in (DEFAULT_SEEDS, CI_SEEDS):
+        at_full_size = set().union(*(seen[seed] for seed in seeds if is_full_size(seed)))
+        assert Outcome.RELEASE_SPANS_TRANSACTIONS in at_full_size
+        assert Outcome.CANCEL_SPANS_TRANSACTIONS in at_full_size
+    if seeds == CI_SEEDS:
+        assert {*Fault, *Outcome, *RESULTS}.difference(*seen.values()) == set()
 
 
 def test_a_seed_gives_the_same_history_in_any_process(pytestconfig):
@@ -68,7 +67,7 @@ BROKEN_RULES = {
 def test_a_broken_rule_is_caught_with_the_command_that_replays_it(monkeypatch, complaint):
     monkeypatch.setattr(*BROKEN_RULES[complaint])
     needed = Feature.OPERATOR, Feature.NOTIFICATIONS
-    seeds = [seed for seed in SEEDS[1:] if all(map(World(seed).has, needed))]
+    seeds = [seed for seed in CI_SEEDS[1:] if all(map(World(seed).has, needed))]
     with pytest.raises(AssertionError, match=complaint) as failure:
         list(map(simulate, seeds))
     assert f"{SEEDS_VARIABLE}=" in failure.value.__notes__[-1]
