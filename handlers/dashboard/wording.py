@@ -66,7 +66,7 @@ def title(view: RequestView) -> str:
         return view.request.name or counted(view.request.command_count, "command")
     first, *others = view.plan.submission.command_infos
     more = f" and {len(others):,} more" if others else ""
-    return cut(first.name or command_line(first), 120) + more
+    return cut(first.name or command_line(first), 70) + more
 
 
 def command_line(info: CommandInfo) -> str:
