@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import TypeVar
 
 from msgspec import structs
@@ -76,9 +77,8 @@ def _explanations(lab: Lab) -> Iterator[Figure]:
         ("pinned", pinned, Reason.BUSY),
     ]:
         explain = partial(_why, lab, lab.submit([info]), reason)
-        # Another run target, so that the waiting requests go on waiting.
-        whys, leases = interleave(explain, partial(_lease_one, lab, "ibis"), WHY_ROUNDS)
-        yield ratio(f"why against a lease: {name}", whys, leases, "ms", WHY_TARGET)
+        whys, leases = interleave(explain, partial(_warm_lease, lab), WHY_ROUNDS)
+        yield ratio(f"why to a lease: {name}", whys, leases, "ms", WHY_TARGET)
 
 
 def _hostname(number: int) -> str:
@@ -143,6 +143,14 @@ def _lease_one(lab: Lab, run_target: str = "heron") -> float:
     require([each.request_id for each in attempts] == [request_id], "The task was not found.")
     lab.report(attempts[0], "InvocationCompleted")
     return ms
+
+
+def _warm_lease(lab: Lab) -> float:
+    """The first after an explanation finds the processor's caches cold, which would flatter it.
+
+    It is for another run target, so that the waiting requests go on waiting.
+    """
+    return median(_lease_one(lab, "ibis") for _ in range(7))
 
 
 def _unchanged_snapshot(lab: Lab) -> float:

@@ -4,8 +4,9 @@ A large fleet has few kinds. So an explanation puts a task to the real matcher o
 and not once for each host. Nothing here decides whether a device fits.
 """
 
+from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from msgspec import structs
 
@@ -14,6 +15,9 @@ from scheduler.records.tasks import Condition, Requirements
 from scheduler.rules import availability, misfits
 from scheduler.rules.devices import device_type
 from scheduler.rules.matching import FreeDevice, Pool
+
+_NEIGHBOURS = 20
+_FEW_SERIALS = 300
 
 _Reader = Callable[[DeviceInfo, str], Hashable]
 
@@ -99,5 +103,18 @@ class Likeness:
         for condition in self._conditions:
             if (condition.name, condition.operator) == ("device_serial", "="):
                 by_serial = {device.device_serial: device for device in devices}
-                return by_serial.get(misfits.nearest(condition.value, by_serial) or "", devices[0])
+                nearest = misfits.nearest(condition.value, _shortlist(condition.value, by_serial))
+                return by_serial.get(nearest or "", devices[0])
         return devices[0]
+
+
+def _shortlist(wanted: str, serials: Collection[str]) -> Collection[str]:
+    """A typo leaves either the start or the end of a serial as it was, so it sorts close by."""
+    if len(serials) <= _FEW_SERIALS:
+        return serials
+    found: list[str] = []
+    for key in str.casefold, lambda serial: serial.casefold()[::-1]:
+        ordered = sorted(serials, key=key)
+        place = bisect(ordered, key(wanted), key=key)
+        found += ordered[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+    return found

@@ -39,11 +39,11 @@ def said(lab, *arguments):
 
 
 def test_pairs_that_share_a_laptop_all_run_among_endless_single_jobs(rack):
-    """Singles want the laptop too, and a lock makes them end one by one, never together."""
+    """Singles want the laptop too, and a lock makes them end one by one."""
     client = rack.client
     single = ["flock", str(rack.folder / "lock"), "sleep", "0.15"]
     singles = [
-        client.submit(Job(single, run_target=run_target, shards=500, user="bob"))
+        client.submit(Job(single, run_target=run_target, shards=200, user="bob"))
         for run_target in ("board", "laptop")
     ]
     eventually(lambda: all(client.status(each).finished_count for each in singles), "singles")

@@ -94,3 +94,14 @@ def test_hosts_of_a_kind_stand_alike_and_stand_ins_rule_out_as_many(seed):
         assert misfits.ruled_out(wanted, likeness.pools(hosts)) == misfits.ruled_out(wanted, pools)
         kind_count += len(answers)
     assert kind_count < 40 * len(hosts) * 0.75
+
+
+@pytest.mark.parametrize("typo", ["QX31-0457", "PX31-0457x", "px31-0457", "PX31-O457"])
+def test_the_serial_that_was_meant_is_found_among_many(typo):
+    host = Host(hostname="rack1", seen_at=0)
+    serials = [f"PX31-{number:04}" for number in range(1000)]
+    devices = [DeviceInfo(device_serial=each, run_target="heron") for each in serials]
+    availability.note_devices(host, devices, is_all=True)
+    wanted = Requirements("bench", ((Slot("heron", (Condition("device_serial", "=", typo),)),),))
+    (step,) = misfits.ruled_out(wanted, Likeness(wanted).pools([host]))
+    assert (step.device_count, step.nearest) == (1000, "device_serial=PX31-0457")
