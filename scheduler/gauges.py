@@ -42,13 +42,15 @@ def _single(name: str, text: str, value: float) -> Metric:
 
 
 def _queues(service: Service) -> Iterator[Metric]:
-    loads = {(load.cluster, load.run_target): load for load in survey.survey(service).loads}
+    found = survey.survey(service)
+    loads = {(load.cluster, load.run_target): load for load in found.loads}
     waiting = {place: load.waiting for place, load in loads.items()}
     oldest = {place: load.oldest_wait_seconds for place, load in loads.items()}
     running = {place: load.running for place, load in loads.items()}
     yield _gauge("queue_depth", "Tasks that wait for a host.", _PLACE, waiting)
     yield _gauge("queue_oldest_wait_seconds", "The wait of the oldest of them.", _PLACE, oldest)
     yield _gauge("running_attempts", "Attempts that hosts hold.", _PLACE, running)
+    yield _single("counts_capped", "1 if one of these stopped at its limit.", found.is_capped)
 
 
 def _fleet(service: Service) -> Iterator[Metric]:
