@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from bench.harness import Figure, floor, hosts, processes, ratio, require
-from bench.harness.daemons import daemon, free_port
+from bench.harness.daemons import daemon, free_port, listens
 from bench.harness.hosts import COMPLETED, DEVICES, SHARDS, STARTED, Host, Message
 from bench.harness.runs import Run, metered, p99_ms, rates, side_by_side, summary
 from bench.harness.wire import Connection
@@ -68,7 +68,8 @@ async def _on_floor(folder: Path) -> Run:
     gunicorn = [sys.executable, "-m", "gunicorn", "--bind", f"127.0.0.1:{port}"]
     gunicorn += ["--worker-class", "gthread", "--threads", str(CLIENTS), "--keep-alive", "75"]
     gunicorn += ["--no-control-socket", "--pythonpath", str(Path(__file__).parents[1])]
-    with daemon(folder, [*gunicorn, f"{floor.__name__}:create_app()"], port=port) as supervisor:
+    gunicorn += [f"{floor.__name__}:create_app()"]
+    with daemon(folder, gunicorn, is_ready=lambda: listens(port)) as supervisor:
         run = await _send_events(url, supervisor, tasks)
     require(floor.event_count(folder) == 2 * ATTEMPTS, "The floor lost events.")
     return run

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,9 +25,9 @@ def daemon(
     folder: Path,
     argv: Sequence[str | Path],
     env: Mapping[str, str] | None = None,
-    port: int | None = None,
+    is_ready: Callable[[], bool] = lambda: True,
 ) -> Iterator[psutil.Process]:
-    """Yields it once it listens on `port`, if it has one. Its output goes to `daemons.log`."""
+    """Yields it once it is ready. Its output goes to `daemons.log`."""
     with (
         (folder / "daemons.log").open("a") as log,
         subprocess.Popen(
@@ -42,7 +42,7 @@ def daemon(
         process = psutil.Process(started.pid)
         try:
             give_up_at = time.monotonic() + _START_SECONDS
-            while port and not _listens(port):
+            while not is_ready():
                 is_starting = started.poll() is None and time.monotonic() < give_up_at
                 require(is_starting, f"{argv[0]} did not start.\n{log_tail(folder)}")
                 time.sleep(0.05)
@@ -55,7 +55,7 @@ def log_tail(folder: Path) -> str:
     return (folder / "daemons.log").read_text(errors="replace")[-4000:]
 
 
-def _listens(port: int) -> bool:
+def listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from bench.harness import require
 from bench.harness.wire import Connection, encode
 
@@ -20,6 +22,19 @@ def submission(infos: int = 1, shards: int = SHARDS, user: str = "ada") -> bytes
     info = {"command_line": "smoke", "cluster": CLUSTER, "run_target": RUN_TARGET}
     body = {"user": user, "command_infos": [info | {"shard_count": shards}] * infos}
     return encode("POST", "new_multi_command_request", body)
+
+
+async def wait_until_queued(connection: Connection, submitted: bytes) -> str:
+    """Takes the reply to a submission, and returns the request's id."""
+    request_id = msgspec.json.decode(submitted)["id"]
+    route = f"requests/{request_id}/status"
+    status = await connection.call("GET", route)
+    if status["state"] == "UNKNOWN":
+        status = await connection.call(
+            "GET", f"{route}?version={status['version']}&wait_seconds=30"
+        )
+    require(status["state"] == "QUEUED", f"Request {request_id} is {status['state']}.")
+    return request_id
 
 
 async def require_passed(connection: Connection, request_ids: Iterable[str]) -> None:

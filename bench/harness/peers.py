@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import click
 import psutil
 
 from bench.harness import require
-from bench.harness.daemons import daemon, free_port, log_tail
+from bench.harness.daemons import daemon, free_port, listens, log_tail
 from bench.harness.runs import Run, metered
 
 SLOTS = 4
@@ -107,8 +108,13 @@ def buildbot(folder: Path) -> Iterator[Peer]:
         [_BIN / "buildbot", "create-master", "--quiet", "--no-logrotate"], cwd=folder, check=True
     )
     shutil.copyfile(_HOME / "buildbot_master.py", folder / "master.cfg")
+
+    def is_master_ready() -> bool:
+        """It listens sooner, but a call that comes too soon may never be answered."""
+        return "BuildMaster is running" in log_tail(folder)
+
     with (
-        daemon(folder, [*twistd, "buildbot.tac"], env, web_port) as master,
+        daemon(folder, [*twistd, "buildbot.tac"], env, is_master_ready) as master,
         daemon(folder, [*twistd, _HOME / "buildbot_slots.py"], env) as workers,
         _drive(folder, "on_buildbot", env, master, workers) as peer,
     ):
@@ -125,7 +131,7 @@ def _with_redis(
     redis += ["--appendonly", "yes", "--appendfsync", "always"] if durable else []
     env = _environment(REDIS_PORT=port, SLOTS=len(workers))
     with ExitStack() as stack:
-        system = [stack.enter_context(daemon(folder, redis, port=port))]
+        system = [stack.enter_context(daemon(folder, redis, is_ready=partial(listens, port)))]
         for program, *options in workers:
             system.append(stack.enter_context(daemon(folder, [_BIN / program, *options], env)))
         yield stack.enter_context(_drive(folder, driver, env, *system))

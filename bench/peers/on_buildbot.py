@@ -12,7 +12,7 @@ from driver import IDLE_SECONDS, wait_until
 _POLL_SECONDS = 0.1
 _START_SECONDS = 0.4  # Asking sooner would slow the start that is being timed.
 
-_connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["PEER_WEB_PORT"]))
+_connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["PEER_WEB_PORT"]), timeout=120)
 _request_ids = []
 
 
