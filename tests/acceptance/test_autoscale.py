@@ -8,17 +8,22 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from shardyard import Client, Job
-from shardyard.autoscaler.config import Bytes, Config, Size, Startup
+from shardyard.autoscaler.cloud import Executors
+from shardyard.autoscaler.config import Bytes, Config, Local, Size, Startup
+from shardyard.autoscaler.loop import Autoscaler
+from shardyard.autoscaler.providers.local import LocalProvider
 from shardyard.autoscaler.providers.port import Identity, Order
 from shardyard.autoscaler.providers.startup import StartupScript
 from shardyard.autoscaler.server import PoolClient
 from tests.acceptance.lab import eventually
+from tests.autoscaler.world import HandExecutor
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "autoscale.sh"
 BIN = Path(sys.executable).parent
@@ -69,6 +74,37 @@ def test_the_example_grows_to_the_maximum_survives_a_kill_and_leaves_no_node(lab
     assert "Destroy" not in before_the_kill
     assert sorted(re.findall(r" Destroy (default-\d+)", after_it)) == names
     assert output.endswith("Workers left: 0\n")
+
+
+def test_with_a_slow_cloud_one_node_boots_for_a_job_and_a_leaving_node_takes_none(lab, tmp_path):
+    lab.serve()
+    settings = {"max_nodes": 2, "idle_seconds": 0.2, "local": Local(work_dir=str(tmp_path))}
+    config = Config(provider="local", sizes=[Size(name="small")], **settings)
+    _, creates, destroys = executors = Executors(HandExecutor(), HandExecutor(), HandExecutor())
+    creates.is_slow = destroys.is_slow = True
+    pool = PoolClient(lab.client.transport, config.pool)
+    autoscaler = Autoscaler(config, pool, LocalProvider(config, lab.url, None), executors)
+
+    def scale_until(condition, what):
+        eventually(lambda: autoscaler.step() and condition(), what)
+
+    def run_on_a_node_that_is_slow_to_boot():
+        request_id = lab.client.submit(Job(["true"]))
+        scale_until(lambda: creates.calls, "a boot")
+        booted_at = time.monotonic() + 2 * config.idle_seconds
+        scale_until(lambda: time.monotonic() > booted_at, "the idle time to pass")
+        assert len(creates.calls) == 1
+        creates.finish()
+        scale_until(lambda: lab.client.request(request_id).verdict, "the verdict")
+        return [(attempt.hostname, attempt.state) for attempt in lab.attempts(request_id)]
+
+    assert run_on_a_node_that_is_slow_to_boot() == [("default-1", "COMPLETED")]
+    scale_until(lambda: destroys.calls, "the call to destroy it")
+    assert run_on_a_node_that_is_slow_to_boot() == [("default-2", "COMPLETED")]
+    scale_until(lambda: len(destroys.calls) == 2, "the second such call")
+    assert len(processes_in(tmp_path)) == 2  # So the first could have taken the second job.
+    destroys.finish()
+    assert (processes_in(tmp_path), creates.calls) == ([], [])
 
 
 def test_a_pool_with_tokens_reloads_its_settings_and_leaves_its_nodes_when_stopped(lab, tmp_path):
