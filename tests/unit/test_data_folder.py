@@ -2,8 +2,10 @@
 
 import pytest
 
+from scheduler.records import formats
+
 from scheduler.blobs.folder import FolderBlobs
-from scheduler.data_folder import FORMAT_VERSION, DataFolder
+from scheduler.data_folder import DataFolder
 from scheduler.errors import NotFoundError, StartupError, UnavailableError
 
 
@@ -13,7 +15,7 @@ def contents(folder):
 
 def test_a_new_folder_is_private_and_carries_the_format_version(tmp_path):
     folder = DataFolder(tmp_path / "deep" / "data")
-    assert int((folder.path / "FORMAT").read_text()) == FORMAT_VERSION
+    assert int((folder.path / "FORMAT").read_text()) == formats.current_version()
     assert folder.path.stat().st_mode & 0o077 == 0
     assert DataFolder(folder.path).database == folder.database
 
@@ -21,7 +23,7 @@ def test_a_new_folder_is_private_and_carries_the_format_version(tmp_path):
 @pytest.mark.parametrize(
     ("marker", "advice"),
     [
-        (b"%d\n" % (FORMAT_VERSION + 1), "Upgrade Shardyard"),
+        (b"%d\n" % (formats.current_version() + 1), "Upgrade Shardyard"),
         (b"", "should hold a format version"),
         (b"0", "should hold a format version"),
         (b"\xff\xfe", "should hold a format version"),
