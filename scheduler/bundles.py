@@ -58,15 +58,16 @@ def write_piece(service: Service, space: str, digest: str, data: bytes) -> None:
         service.quotas.admit_bytes(len(data), of_running_task=not is_user_space(space))
     service.blobs.write(piece.key, data)
 
-    def store(tx: Transaction) -> None:
+    def store(tx: Transaction) -> bool:
         current = tx.get(Piece, piece.key)
         # Retention may have deleted the blob just after it was written.
         if (before and (before.is_doomed or not current)) or (current and current.is_doomed):
             raise UnavailableError(f"An old copy of the piece {digest} is being deleted.")
         tx.put(piece)
+        return current is None
 
-    service.transact(store)
-    service.quotas.count_bytes(0 if before else len(data))
+    if service.transact(store):
+        service.quotas.count_bytes(len(data))
 
 
 def read_piece(service: Service, space: str, digest: str) -> bytes:

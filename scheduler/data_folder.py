@@ -27,6 +27,7 @@ class DataFolder:
         try:
             self._check_format()
             self.path.chmod(0o700)
+            self.blobs.mkdir(0o700, exist_ok=True)  # Now, or root's backup would come to own it.
             self.database.touch(0o600)  # SQLite gives its other files the same mode.
         except OSError as error:
             raise StartupError(

@@ -39,18 +39,19 @@ def append(service: Service, attempt: Attempt, offset: int, data: bytes) -> int:
         service.blobs.write(chunk.blob, chunk.data)
         chunk.data = b""
 
-    def store(tx: Transaction) -> Attempt:
+    def store(tx: Transaction) -> tuple[Attempt, int]:
         current = tx.require(Attempt, attempt.id)
-        if current.log_bytes == start:
-            _require_live(current)
-            current.log_bytes = end
-            tx.put(current)
-            tx.put(chunk)
-        return current
+        if current.log_bytes != start:
+            return current, 0
+        _require_live(current)
+        current.log_bytes = end
+        tx.put(current)
+        tx.put(chunk)
+        return current, end - start
 
     # If another upload got in first, whatever it did not cover is still to be added.
-    stored = service.transact(store)
-    service.quotas.count_bytes(end - start if stored.log_bytes == end else 0)
+    stored, added_bytes = service.transact(store)
+    service.quotas.count_bytes(added_bytes)
     return append(service, stored, offset, data)
 
 

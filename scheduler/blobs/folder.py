@@ -34,6 +34,8 @@ class FolderBlobs(Blobs):
         try:
             with self._lock(fcntl.LOCK_SH | fcntl.LOCK_NB):
                 path.unlink(missing_ok=True)
+        except FileNotFoundError:
+            return
         except BlockingIOError:
             raise UnavailableError("Nothing is deleted while a backup is being taken.") from None
         except OSError as error:
@@ -52,7 +54,6 @@ class FolderBlobs(Blobs):
 
     @contextmanager
     def _lock(self, operation: int) -> Iterator[None]:
-        _make_folder(self._root)
         descriptor = os.open(self._root, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, operation)

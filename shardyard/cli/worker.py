@@ -19,8 +19,17 @@ _SHARED = "The {} that tasks may ask for, in all.  [default: what the machine ha
 _SHARED_WORK_DIR = Path("/var/cache/shardyard/worker")  # Others cannot enter root's home.
 
 
+def _name(text: str) -> str:
+    """It goes into serials and run targets, whose lists are separated by commas and semicolons."""
+    if not (0 < len(text.strip()) <= 200 and text.isprintable()) or {",", ";"} & set(text):
+        raise ValueError(f"{text!r} is not 1 to 200 printable characters without , or ;.")
+    return text.strip()
+
+
 @click.command()
-@click.option("--name", metavar="HOST", help="Unique among workers.  [default: the host name]")
+@click.option(
+    "--name", type=_name, metavar="HOST", help="Unique among workers.  [default: the host name]"
+)
 @click.option("--cluster", default=DEFAULT_CLUSTER, show_default=True, help="The cluster to serve.")
 @click.option(
     "--slots",
@@ -28,7 +37,14 @@ _SHARED_WORK_DIR = Path("/var/cache/shardyard/worker")  # Others cannot enter ro
     metavar="N",
     help="Tasks to run at once on the machine itself.  [default: one a CPU; none beside devices]",
 )
-@click.option("--run-target", default=DEFAULT_RUN_TARGET, show_default=True, help="Of the slots.")
+@click.option(
+    "--run-target",
+    type=_name,
+    metavar="NAME",
+    default=DEFAULT_RUN_TARGET,
+    show_default=True,
+    help="Of the slots.",
+)
 @click.option("--adb", is_flag=True, help="Offer the Android devices that adb finds.")
 @click.option(
     "--config",

@@ -1,14 +1,16 @@
 """Finds Android devices with `adb`, and follows them as they come, go and change.
 
 Only `adb devices` is run while a task holds a device. Its properties are read when it appears,
-after each task, since that may have flashed it, and now and then while it is idle.
+after each task and its hooks, which may have flashed it, and now and then while it is idle.
 """
 
 import logging
+import math
 import re
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
@@ -20,6 +22,7 @@ from shardyard.worker.roster import Roster
 LIST_SECONDS = 1.0
 
 _FINDER = "adb"
+_UNPLUGGED = Fault(GONE, "adb no longer lists it.")
 _ONLINE = "device"
 _CALL_SECONDS = 15
 _REREAD_SECONDS = 60
@@ -52,48 +55,64 @@ class Adb:
         self._config = config
         self._roster = roster
         self._welcome = welcome
-        self._lock = threading.Lock()
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._declared = {device.serial for device in config.devices()}
         self._seen_at: dict[str, float] = {}
         self._read_at: dict[str, float] = {}
+        self._absence = _UNPLUGGED
+        """What is wrong with a device that is not listed."""
 
     def refresh(self) -> None:
-        with self._lock:
-            self._update(None)
+        """Each device is read on a thread of its own, since one that hangs must hold up none."""
+        states, now = self._list(), time.monotonic()
+        for serial in sorted({*states, *self._seen_at} - self._declared):
+            state = states.get(serial)
+            if state is not None:
+                self._seen_at[serial] = now
+            if state != _ONLINE:
+                self._read_at.pop(serial, None)
+            known = self._roster.devices([serial])
+            if state is None and now - self._seen_at[serial] > _FORGET_SECONDS:
+                del self._seen_at[serial]
+                self._roster.drop_device(serial)
+            elif state is None:
+                self._roster.set_fault(serial, _FINDER, self._absence)
+            elif now >= self._read_at.get(serial, -math.inf) + _REREAD_SECONDS and not (
+                self._turns[serial].locked() or any(map(self._roster.is_held, known))
+            ):
+                threading.Thread(target=self._note, args=[serial, state], daemon=True).start()
 
     def lost_among(self, serials: Iterable[str]) -> list[str]:
-        """Looks afresh at devices that a task has finished with."""
-        with self._lock:
-            ours = [serial for serial in serials if serial in self._seen_at]
-            if ours:
-                self._update(ours)
-        return [serial for serial in ours if self._roster.fault(serial, _FINDER)]
+        ours = [serial for serial in serials if serial in self._seen_at]
+        states = self._list() if ours else {}
+        return [serial for serial in ours if states.get(serial) != _ONLINE]
 
-    def _update(self, only: list[str] | None) -> None:
+    def read_again(self, serials: Iterable[str]) -> None:
+        """For devices that a task and its hooks have finished with."""
+        ours = [serial for serial in serials if serial in self._seen_at]
+        states = self._list() if ours else {}
+        for serial in ours:
+            self._read_at.pop(serial, None)
+            if serial in states:
+                self._note(serial, states[serial])
+            else:
+                self._roster.set_fault(serial, _FINDER, self._absence)
+
+    def _list(self) -> dict[str, str]:
         try:
             states = dict(_LISTED.findall(self._run("devices")))
         except _AdbError as error:
-            for serial in self._seen_at:
-                self._roster.set_fault(serial, _FINDER, Fault(UNAVAILABLE, str(error)))
-            return
-        now = time.monotonic()
-        for serial in only or sorted({*states, *self._seen_at} - self._declared):
-            if only or states.get(serial) != _ONLINE:
-                self._read_at.pop(serial, None)
-            if serial in states:
-                self._seen_at[serial] = now
-                self._note(serial, states[serial], is_ours=bool(only))
-            elif now - self._seen_at[serial] < _FORGET_SECONDS:
-                self._roster.set_fault(serial, _FINDER, Fault(GONE, "adb no longer lists it."))
-            else:
-                del self._seen_at[serial]
-                self._roster.drop_device(serial)
+            self._absence = Fault(UNAVAILABLE, str(error))
+            return {}
+        self._absence = _UNPLUGGED
+        return states
 
-    def _note(self, serial: str, state: str, *, is_ours: bool) -> None:
+    def _note(self, serial: str, state: str) -> None:
+        with self._turns[serial]:
+            self._note_in_turn(serial, state)
+
+    def _note_in_turn(self, serial: str, state: str) -> None:
         known = next(iter(self._roster.devices([serial])), None)
-        is_fresh = time.monotonic() < self._read_at.get(serial, -_REREAD_SECONDS) + _REREAD_SECONDS
-        if known and (is_fresh or (self._roster.is_held(known) and not is_ours)):
-            return
         device = known or LabDevice(Device(serial, "unknown"), self._config.file.adb_care, True)
         fault = None
         try:

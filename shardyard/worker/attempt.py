@@ -12,7 +12,7 @@ import logging
 import time
 from contextlib import ExitStack
 
-from shardyard.client.errors import RefusedError, ShardyardError
+from shardyard.client.errors import BadReplyError, RefusedError, ShardyardError, UnavailableError
 from shardyard.client.host import Event, Task
 from shardyard.worker import environment, outcome, process
 from shardyard.worker.devices import LabDevice
@@ -57,6 +57,7 @@ class Attempt:
             _log.error("Task %s could not be reported. %s", self.task.task_id, error)
         finally:
             self.close()
+        workshop.adb.read_again(self.task.device_serials)
         devices = workshop.roster.devices(self.task.device_serials)
         with workshop.caretaker.holding(devices):
             for device in devices:
@@ -97,6 +98,14 @@ class Attempt:
                 recorder.close()
         if recorder.error and ending.type != outcome.HANDED_BACK:
             return outcome.host_fault("Cannot store the task's output", recorder.error)
+        return self._with_files(folder, ending)
+
+    def _with_files(self, folder: AttemptFolder, ending: Event) -> Event:
+        """Raises if the server could not be reached, so that the result is kept with its log."""
+        if error := self._uploader and self._uploader.error:
+            if isinstance(error, UnavailableError | BadReplyError):
+                raise error
+            ending = outcome.with_remark(ending, f"Its log is cut short. {error}")
         return self._files.collect(folder.work, ending)
 
     def _use_devices(self, folder: AttemptFolder, recorder: Recorder) -> Event:
@@ -166,7 +175,7 @@ class Attempt:
             ending = outcome.handed_back(STOPPED_BY_SERVER)
         if folder.output.exists():
             self._upload_output(folder).finish()
-        return self._files.collect(folder.work, ending or outcome.interrupted())
+        return self._with_files(folder, ending or outcome.interrupted())
 
     def _upload_output(self, folder: AttemptFolder) -> Uploader:
         host, courier = self._workshop.host, self._workshop.courier

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self, TypeVar
 import psutil
 from msgspec import structs
 
+from shardyard.client.errors import SettingError
 from shardyard.client.host import Capacity, Resources
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ class Machine:
     memory_bytes: int
     disk_bytes: int | None
     """Without it, tasks may ask for whatever is free."""
+    hides_gpus: bool = False
+    """Whether there may be others, which are not the worker's to give."""
 
     @classmethod
     def survey(
@@ -46,10 +49,15 @@ class Machine:
         disk_bytes: int | None = None,
     ) -> Self:
         """Finds out whatever is not given."""
+        is_limited = "CUDA_VISIBLE_DEVICES" in os.environ
         found = _gpu_ids() if gpus != 0 else []
-        if gpus is not None:
-            found = found[:gpus] if len(found) >= gpus else [str(n) for n in range(gpus)]
-        return cls(cpus or usable_cpus(), found, memory_bytes or _memory_bytes(), disk_bytes)
+        if gpus is not None and gpus > len(found):
+            if is_limited or found:
+                raise SettingError(f"--gpus is {gpus}, but the worker can see only {len(found)}.")
+            found = [str(number) for number in range(gpus)]  # Nothing here can list them.
+        memory_bytes = memory_bytes or _memory_bytes()
+        hides_gpus = is_limited or gpus is not None
+        return cls(cpus or usable_cpus(), found[:gpus], memory_bytes, disk_bytes, hides_gpus)
 
     def capacity(self, shares: Collection[Share], device_count: int, spare_disk: int) -> Capacity:
         total = Resources(1000 * self.cpus, len(self.gpus), self.memory_bytes, spare_disk)

@@ -100,7 +100,10 @@ class Engine:
 
     def remove(self, task: Task) -> None:
         """Killing the client would leave the container running."""
-        _output([self.program, "rm", "--force", "--volumes", _name(task)], _CALL_SECONDS)
+        _output(self.removal(task), _CALL_SECONDS)
+
+    def removal(self, task: Task) -> list[str]:
+        return [self.program, "rm", "--force", "--volumes", _name(task)]
 
 
 def setup_mark(folder: AttemptFolder) -> Path:

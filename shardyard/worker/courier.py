@@ -19,18 +19,17 @@ class Courier:
 
     def __init__(self) -> None:
         self.patience_seconds = math.inf
-        self._in_outage = False
+        self._outage_began_at: float | None = None
 
     def deliver(self, call: Callable[[], T]) -> T:
-        """Returns what `call` does. Raises if it is refused, or fails for `patience_seconds`."""
-        started_at = time.monotonic()
+        """Returns what `call` does. Raises if it is refused, or the outage is too long."""
         pauses = backoff_seconds()
         while True:
             try:
                 result = call()
             # While the server restarts, a proxy in front of it may answer with anything.
             except (UnavailableError, BadReplyError) as error:
-                if time.monotonic() - started_at >= self.patience_seconds:
+                if time.monotonic() - (self._outage_began_at or math.inf) >= self.patience_seconds:
                     raise
                 if pause := max(next(pauses), getattr(error, "retry_after_seconds", 0)):
                     self.note_failure(error)
@@ -40,11 +39,11 @@ class Courier:
                 return result
 
     def note_failure(self, error: ShardyardError) -> None:
-        if not self._in_outage:
-            self._in_outage = True
+        if self._outage_began_at is None:
+            self._outage_began_at = time.monotonic()
             _log.warning("%s Trying again.", error)
 
     def note_success(self) -> None:
-        if self._in_outage:
-            self._in_outage = False
+        if self._outage_began_at is not None:
+            self._outage_began_at = None
             _log.info("The server is answering.")

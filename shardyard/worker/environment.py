@@ -15,6 +15,7 @@ from shardyard.worker.devices import LabDevice
 from shardyard.worker.folders import AttemptFolder
 from shardyard.worker.process import MARK
 
+_HOOK_VARIABLE_BYTES = 64 * 1024
 _INHERITED = frozenset({"PATH", "HOME", "LANG", "LANGUAGE"})
 
 
@@ -39,7 +40,8 @@ def task_environment(
         "SHARDYARD_HOST": config.name,
         "SHARDYARD_CACHE_DIR": str(cache_dir),
     }
-    if config.machine.gpus:  # A container is given only its own, and numbers them from 0.
+    if config.machine.gpus or config.machine.hides_gpus:
+        # A container is given only its own, and numbers them from 0.
         gpus = map(str, range(len(share.gpus))) if task.image else share.gpus
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     if task.shard_count > 1 and not task.split_files:
@@ -58,7 +60,11 @@ def hook_environment(config: WorkerConfig, device: LabDevice) -> dict[str, str]:
 
 def told_to_hooks(task: Task, folder: AttemptFolder) -> dict[str, str]:
     """A hook runs as the worker, so a task's variables go under names that mean nothing to it."""
-    variables = {f"SHARDYARD_ENV_{each.key}": each.value for each in task.env_vars}
+    variables, room = {}, _HOOK_VARIABLE_BYTES
+    for each in task.env_vars:
+        size = len(f"{each.key}{each.value}".encode()) + 32
+        if each.key.isidentifier() and size <= room:  # No request may keep a hook from starting.
+            variables[f"SHARDYARD_ENV_{each.key}"], room = each.value, room - size
     return variables | _of_task(task) | {"SHARDYARD_WORK_DIR": str(folder.work)}
 
 

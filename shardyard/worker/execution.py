@@ -77,7 +77,8 @@ class Execution:
         argv = engine.command(task, share, folder, cache, environment, user)
         of_client = {name: v for name, v in os.environ.items() if not name.startswith("SHARDYARD")}
         try:
-            ended = self._step(Launch(argv, folder.root, of_client, self._output_fd))
+            launch = Launch(argv, folder.root, of_client, self._output_fd)
+            ended = self._step(launch._replace(last_resort=engine.removal(task)))
             if isinstance(ended, Event):
                 return ended
             aftermath = engine.aftermath(task) if ended.code else containers.Aftermath(True)

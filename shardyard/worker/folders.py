@@ -17,7 +17,7 @@ import hashlib
 import logging
 import os
 import shutil
-import stat
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -76,11 +76,10 @@ class AttemptFolder:
             self._task.close()
 
     def remove(self) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)
-        if self.root.exists():
-            # Some tools, Go and Bazel among them, leave folders that are read-only.
-            _make_writable(self.root)
+        with contextlib.suppress(RecursionError):
             shutil.rmtree(self.root, ignore_errors=True)
+        if self.root.exists():
+            _remove_by_force(self.root)
         if self.root.exists():
             _log.warning("Could not remove all of %s.", self.root)
         self.leave()
@@ -153,9 +152,9 @@ def _open_private(path: Path) -> BinaryIO:
     return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
 
 
-def _make_writable(root: Path) -> None:
-    for parent, names, _ in os.walk(root):
-        for folder in (Path(parent, name) for name in names):
-            with contextlib.suppress(OSError):
-                if not folder.is_symlink():
-                    folder.chmod(stat.S_IRWXU)
+def _remove_by_force(root: Path) -> None:
+    """Go and Bazel leave read-only folders, and a task can nest them deeper than Python goes."""
+    unlock = [["chmod", "-R", "u+rwx"]] if os.geteuid() else []
+    for command in [*unlock, ["rm", "-rf"]]:
+        with contextlib.suppress(OSError):
+            subprocess.run([*command, root], stderr=subprocess.DEVNULL, check=False)

@@ -7,7 +7,7 @@ link closes and the keeper kills them.
 
 It runs as a script, and imports nothing of Shardyard, so that it starts quickly and stays small.
 
-    worker -> keeper    {"argv", "cwd", "env", "user", "cores"}, with the descriptor for output
+    worker -> keeper    {"argv", "cwd", "env", "user", "cores", "last_resort"}, and the output
     keeper -> worker    {"errno", "error"} if it cannot be started, or else {}
     worker -> keeper    {"grace_seconds"}, to stop it
     keeper -> worker    {"exit_code", "was_stopped", "is_clean"}
@@ -82,7 +82,12 @@ class _Keeper:
         finally:
             is_clean = self._kill_all(program)
         exit_code = -signal.SIGKILL if program.returncode is None else program.returncode
-        send(self._link, {"exit_code": exit_code, "was_stopped": was_stopped, "is_clean": is_clean})
+        ending = {"exit_code": exit_code, "was_stopped": was_stopped, "is_clean": is_clean}
+        try:
+            send(self._link, ending)
+        except ConnectionError:
+            if order["last_resort"]:
+                subprocess.run(order["last_resort"], capture_output=True, timeout=60, check=False)
 
     def _watch(self, program: subprocess.Popen[Any]) -> bool:
         """Returns, with whether it was told to stop, when whatever is left should be killed."""

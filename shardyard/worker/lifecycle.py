@@ -104,7 +104,6 @@ class Worker:
         workshop = self._workshop
         workshop.keepers.warm_up()
         if self._config.adb:
-            workshop.adb.refresh()
             self._spawn(partial(_repeat, workshop.adb.refresh, adb.LIST_SECONDS))
         for task, folder in workshop.folder.left_behind():
             _log.info("Task %s was left by an earlier worker.", task.task_id)
@@ -243,8 +242,8 @@ class Worker:
 
 def _repeat(work: Callable[[], None], seconds: float) -> None:
     while True:
-        time.sleep(seconds)
         work()
+        time.sleep(seconds)
 
 
 def _read_stdin_to_the_end() -> None:

@@ -8,6 +8,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,12 +62,12 @@ class Limits:
             if _uses_more_memory(processes.members(), self._memory_bytes):
                 return memory_breach(self._memory_bytes)
             self._samples_at = _next_time(now)
-        return self.check_disk() if now >= self._walks_at else None
+        return self.check_disk(processes.members()) if now >= self._walks_at else None
 
-    def check_disk(self) -> Breach | None:
+    def check_disk(self, processes: Sequence[psutil.Process] = ()) -> Breach | None:
         began_at = time.monotonic()
         if self._disk_bytes:
-            if _uses_more_disk(self._folder, self._disk_bytes):
+            if _uses_more_disk(self._folder, self._disk_bytes - _unlinked_bytes(processes)):
                 summary = f"Used more than its disk limit of {size_text(self._disk_bytes)}."
                 return Breach("disk", summary)
             self._walks_at = _next_time(began_at)
@@ -88,6 +89,19 @@ def _uses_more_memory(processes: list[psutil.Process], limit_bytes: int) -> bool
             with contextlib.suppress(psutil.Error, AttributeError):
                 resident[process] = process.memory_full_info().pss
     return sum(resident.values()) > limit_bytes
+
+
+def _unlinked_bytes(processes: Sequence[psutil.Process]) -> int:
+    """Of temporary files that are open but have no name. Only Linux shows them."""
+    sizes = {}
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    status = descriptor.stat()
+                    if not status.st_nlink and "/memfd:" not in str(descriptor.readlink()):
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK_BYTES
+    return sum(sizes.values())
 
 
 def _uses_more_disk(root: Path, limit_bytes: int) -> bool:

@@ -5,7 +5,6 @@ memory. The task is given a pipe rather than that file, because `echo >/dev/stde
 file again and truncate it.
 """
 
-import logging
 import os
 import selectors
 import threading
@@ -19,8 +18,6 @@ from shardyard.worker.log_cap import LogCap
 
 _UPLOAD_PERIOD_SECONDS = 0.25
 _LARGEST_PIPE_BYTES = 1 << 20
-
-_log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -75,6 +72,8 @@ class Uploader:
 
     def __init__(self, path: Path, send: Callable[[int, bytes], int]) -> None:
         self._file = path.open("rb", buffering=0)
+        self.error: Exception | None = None
+        """Why the rest of the file was not sent."""
         self._send = send
         self._file_is_complete = threading.Event()
         self._done = threading.Event()
@@ -96,7 +95,7 @@ class Uploader:
                 is_complete = self._file_is_complete.wait(_UPLOAD_PERIOD_SECONDS)
                 self._send_new_bytes(is_complete)
         except (ShardyardError, OSError) as error:
-            _log.warning("The rest of a task's output was not uploaded. %s", error)
+            self.error = error
         finally:
             self._file.close()
             self._done.set()

@@ -34,6 +34,8 @@ class Launch(NamedTuple):
     output_fd: int
     user: TaskUser | None = None
     cores: Sequence[int] = ()
+    last_resort: Sequence[str] = ()
+    """What the keeper runs afterwards if the worker has died."""
 
 
 class Exit(NamedTuple):
@@ -74,6 +76,7 @@ class Keepers:
 
     def start(self, launch: Launch) -> "ProcessTree":
         """Raises `OSError` or `ValueError` as `subprocess.Popen` would."""
+        os.set_blocking(launch.output_fd, True)  # An earlier program may have changed it.
         if launch.user:
             launch.user.give(launch.output_fd)  # Or it could not open /dev/stdout.
         order = {
@@ -82,6 +85,7 @@ class Keepers:
             "env": dict(launch.environment),
             "user": launch.user.process_options if launch.user else {},
             "cores": list(launch.cores),
+            "last_resort": list(launch.last_resort),
         }
         chosen = self._take()
         with contextlib.suppress(ConnectionError):
@@ -125,12 +129,12 @@ class ProcessTree:
             if not self._has_ended:
                 keeper.send(self._keeper.link, {"grace_seconds": grace_seconds})
 
-    def wait_up_to(self, seconds: float) -> Exit | None:
-        poller = select.poll()
-        poller.register(self._keeper.link, select.POLLIN)
-        return (
-            self.wait() if poller.poll(min(max(seconds, 0), _LONGEST_WAIT_SECONDS) * 1000) else None
-        )
+    def wait_up_to(self, seconds: float, or_readable: int | None = None) -> Exit | None:
+        poller, link = select.poll(), self._keeper.link.fileno()
+        for descriptor in {link, link if or_readable is None else or_readable}:
+            poller.register(descriptor, select.POLLIN)
+        ready = poller.poll(min(max(seconds, 0), _LONGEST_WAIT_SECONDS) * 1000)
+        return self.wait() if link in dict(ready) else None
 
     def wait(self) -> Exit:
         reply = keeper.receive(self._keeper.link) or {}

@@ -10,7 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from shardyard.client.errors import FileError, ShardyardError
+from shardyard.client.errors import (
+    BadReplyError,
+    FileError,
+    RefusedError,
+    ShardyardError,
+    UnavailableError,
+)
 from shardyard.client.files import transfer
 from shardyard.client.files.folder import Folder, Owner
 from shardyard.client.files.manifest import Manifest
@@ -109,6 +115,8 @@ class TaskFiles:
             if manifest.packs or manifest.left_out:
                 remote = _PatientRemote(self._host.artifacts(self._task), self._sending)
                 transfer.send(manifest, folder.open, remote)
+        except (UnavailableError, BadReplyError):
+            raise  # The server is away. The result is kept, for the next worker to finish.
         except (ShardyardError, OSError) as error:
             fault = _fault("Cannot upload the task's artifacts", error, "ExecuteFailed")
             if not outcome.is_pass(ending):  # To run it again could hide a failure.
@@ -133,7 +141,8 @@ class TaskFiles:
 
 
 def _fault(what: str, error: ShardyardError | OSError, event_of_host: str) -> Event:
-    if isinstance(error, FileError):  # It would be the same on any other host.
+    is_past_quota = isinstance(error, RefusedError) and error.status == 413
+    if isinstance(error, FileError) or is_past_quota:  # It would be the same on any other host.
         data = {"error": f"{what}. {error}", "error_status": "CUSTOMER_ISSUE"}
         return Event("ConfigurationError", data)
     if isinstance(error, OSError):

@@ -159,9 +159,11 @@ def test_android_devices_are_found_followed_and_read_again_after_a_task(lab):
     plug("P2", "unauthorized")
     lab.serve()
     path = f"{programs}{os.pathsep}{os.environ['PATH']}"
-    lab.worker("--adb", slots=0, PATH=path, PHONES=str(phones))
+    restore = f"after = 'sed -i s/999/101/ {phones}/*/getprop'"
+    (lab.folder / "worker.toml").write_text(f"[adb]\n{restore}")
+    lab.worker("--adb", "--config", "worker.toml", slots=0, PATH=path, PHONES=str(phones))
 
-    flash = f"echo $ANDROID_SERIAL; sed -i s/100/101/ {phones}/P1/getprop"
+    flash = f"echo $ANDROID_SERIAL; sed -i s/100/999/ {phones}/P1/getprop"
     assert lab.log(run(flash, "sdk_version>=34", "battery_level>80")) == b"P1\n"
     assert run("true", "build_id=101").device_serials == ["P1"]
     assert "unauthorized" in wait_for_state(lab, "P2", "Unavailable")["state_reason"]

@@ -93,6 +93,7 @@ HOARD = "import time; hoard = b'x' * 200 * 2**20; time.sleep(100)"
     [
         (f'setsid {sys.executable} -c "{HOARD}" & wait', "memory"),
         ("head -c 70000000 /dev/zero >big; sleep 100", "disk"),
+        ("exec >big; rm big; head -c 70000000 /dev/zero; sleep 100", "disk"),
         ('head -c 70000000 /dev/zero >"$TMPDIR/big"', "disk"),
     ],
 )

@@ -165,3 +165,16 @@ def test_a_full_disk_gives_503_loses_nothing_and_heals(lab):
     assert lab.client.wait(running).verdict is Verdict.PASSED
     assert [lab.log(attempt) for attempt in lab.attempts(running)] == [bytes(40000)]
     assert [request.id for request in lab.client.requests()] == [running]
+
+
+def test_at_the_limit_of_stored_bytes_a_task_runs_once_and_says_what_was_lost(lab):
+    lab.serve(max_stored_bytes=10_000)
+    lab.worker()
+    noisy = lab.client.submit(Job(["sh", "-c", NOISY]))
+    bulky = lab.client.submit(Job(["sh", "-c", "head -c 40000 /dev/zero >big"], outputs=["big"]))
+
+    verdicts = [lab.client.wait(each).verdict for each in (noisy, bulky)]
+
+    assert verdicts == [Verdict.PASSED, Verdict.NO_RESULT]
+    assert "Its log is cut short. The server holds" in lab.attempts(noisy)[0].summary
+    assert ["its limit is 10,000" in attempt.error for attempt in lab.attempts(bulky)] == [True]

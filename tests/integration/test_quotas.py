@@ -74,3 +74,17 @@ def test_a_full_store_refuses_new_work_first_and_takes_it_again_after_a_deletion
     post_piece(lab, bytes(200), 204)
     post_piece(lab, bytes(200), 204)
     assert lab.service.quotas.stored_bytes() == 200
+
+
+def test_a_piece_that_two_send_at_once_is_counted_once(lab, blobs, monkeypatch):
+    write = blobs.write
+
+    def write_after_a_rival(name, data):
+        monkeypatch.setattr(blobs, "write", write)
+        post_piece(lab, data, 204)
+        write(name, data)
+
+    monkeypatch.setattr(blobs, "write", write_after_a_rival)
+    post_piece(lab, bytes(200), 204)
+
+    assert lab.service.quotas.stored_bytes() == 200

@@ -2,11 +2,10 @@
 
 import pytest
 
-from scheduler.records import formats
-
 from scheduler.blobs.folder import FolderBlobs
 from scheduler.data_folder import DataFolder
 from scheduler.errors import NotFoundError, StartupError, UnavailableError
+from scheduler.records import formats
 
 
 def contents(folder):

@@ -11,9 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardyard.client.host import MAX_LOG_CHUNK_BYTES, Resources, Task
-from shardyard.worker import outcome
+from shardyard import SettingError
+from shardyard.client.host import MAX_LOG_CHUNK_BYTES, KeyValue, Resources, Task
+from shardyard.worker import hooks, outcome
 from shardyard.worker.capacity import Machine
+from shardyard.worker.devices import Hook
+from shardyard.worker.environment import told_to_hooks
 from shardyard.worker.folders import WorkFolder
 from shardyard.worker.log_cap import LogCap
 from shardyard.worker.output import Recorder, Uploader
@@ -169,3 +172,64 @@ def test_a_program_that_kills_its_keeper_is_found_by_its_mark(start, tmp_path):
     assert processes.wait() == (-9, False)
     assert not is_running(int((tmp_path / "pid").read_text()))
     assert start("true").wait() == (0, False)
+
+
+def test_a_folder_nested_deeper_than_python_goes_is_removed(tmp_path, monkeypatch):
+    folder = WorkFolder(tmp_path / "work", "h").new_attempt(TASK)
+    monkeypatch.chdir(folder.work)
+    for _ in range(1200):
+        Path("deeper").mkdir()
+        os.chdir("deeper")
+    os.chdir(tmp_path)
+
+    folder.remove()
+
+    assert not folder.root.exists()
+
+
+def test_a_worker_gives_out_no_gpu_that_it_cannot_see(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+
+    assert Machine.survey(gpus=0).hides_gpus
+    with pytest.raises(SettingError, match="can see only 1"):
+        Machine.survey(gpus=2)
+
+
+def test_the_keeper_of_a_dead_worker_takes_the_last_resort(tmp_path):
+    keepers = Keepers()
+    with Path(os.devnull).open("wb") as output:
+        launch = Launch(["sleep", "100"], tmp_path, os.environ, output.fileno())
+        processes = keepers.start(launch._replace(last_resort=["touch", str(tmp_path / "removed")]))
+    (program,) = processes.members()
+
+    processes._keeper.close()
+
+    assert not is_running(program.pid)
+    assert (tmp_path / "removed").exists()
+
+
+def test_a_hook_keeps_all_its_output_whatever_a_task_did_to_the_log(tmp_path):
+    recorder = Recorder(tmp_path / "log", NO_CAP)
+    os.set_blocking(recorder.input_fd, False)
+    script = "seq 100000; echo the cause; echo bye >/dev/stderr; exit 1"
+    variables = {"PATH": os.environ["PATH"], "SHARDYARD_DEVICE_SERIAL": "B1"}
+
+    with closing(Keepers()) as keepers, closing(recorder):
+        hook = Hook("after", ["sh", "-c", script], 60)
+        reason = hooks.run(keepers, hook, tmp_path, variables, recorder.input_fd)
+
+    assert reason.endswith("100000 the cause bye")
+    assert (tmp_path / "log").read_text().count("\n") == 100_003
+
+
+def test_no_request_can_keep_a_hook_from_starting(tmp_path):
+    variables = [KeyValue("HUGE", "x" * 140_000), KeyValue("A=B", "c"), KeyValue("IMAGE", "a.bin")]
+    task = Task(**IDS, argv=["true"], device_serials=["B1"], env_vars=variables)
+
+    with closing(Keepers()) as keepers:
+        folder = WorkFolder(tmp_path, "h").new_attempt(task)
+        told = told_to_hooks(task, folder) | {"SHARDYARD_DEVICE_SERIAL": "B1"}
+        hook = Hook("before", ["/bin/sh", "-c", '[ "$SHARDYARD_ENV_IMAGE" = a.bin ]'], 60)
+        folder.leave()
+
+        assert hooks.run(keepers, hook, tmp_path, told) is None
