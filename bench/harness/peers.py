@@ -110,7 +110,6 @@ def buildbot(folder: Path) -> Iterator[Peer]:
     shutil.copyfile(_HOME / "buildbot_master.py", folder / "master.cfg")
 
     def is_master_ready() -> bool:
-        """It listens sooner, but a call that comes too soon may never be answered."""
         return "BuildMaster is running" in log_tail(folder)
 
     with (

@@ -5,14 +5,15 @@ import json
 import os
 import re
 import time
+from contextlib import closing
 from typing import Any
 
 from driver import IDLE_SECONDS, wait_until
 
+_PORT = int(os.environ["PEER_WEB_PORT"])
 _POLL_SECONDS = 0.1
 _START_SECONDS = 0.4  # Asking sooner would slow the start that is being timed.
 
-_connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["PEER_WEB_PORT"]), timeout=120)
 _request_ids = []
 
 
@@ -57,10 +58,12 @@ def _wait_for_builds() -> None:
 
 
 def _call(path: str, body: object = None) -> Any:
+    """On a connection of its own: a call on one that is kept alive is sometimes never answered."""
     method, payload = ("POST", json.dumps(body)) if body else ("GET", None)
-    _connection.request(method, f"/api/v2/{path}", payload, {"Content-Type": "application/json"})
-    reply = _connection.getresponse()
-    content = reply.read()
+    with closing(http.client.HTTPConnection("127.0.0.1", _PORT, timeout=120)) as connection:
+        connection.request(method, f"/api/v2/{path}", payload, {"Content-Type": "application/json"})
+        reply = connection.getresponse()
+        content = reply.read()
     if reply.status != 200:
         raise RuntimeError(f"{path} was answered with {reply.status}: {content[:500]!r}")
     return json.loads(content)
