@@ -160,6 +160,8 @@ class Command(Record, kw_only=True):
     runs_flaky: int = 0
     counts: Counts | None = None
 
+    least_test_count: int = 0
+    """The most tests that a failing completion has run. A retry that runs fewer proves nothing."""
     attempt_count: int = 0
     attempts_by_state: dict[State, int] = {}
     """Leaves out leases that were taken back, which spend no budget."""
