@@ -38,13 +38,15 @@ def retry(
         command.verdict in _PASSING and command.counts and command.counts.total_test_count
         for command in commands
     )
-    shards = defaultdict(list)
+    shards: defaultdict[int, dict[int, int]] = defaultdict(dict)
     for command in commands:
         if command.verdict not in _PASSING:
-            shards[command.info_index].append(command.shard_index)
+            shards[command.info_index][command.shard_index] = command.least_test_count
     # There are none if it was canceled before it was expanded, or failed for want of any test.
     infos = [
-        structs.replace(info, shard_indexes=shards[place]) if shards else info
+        structs.replace(info, shard_indexes=list(shards[place]), least_test_counts=shards[place])
+        if shards
+        else info
         for place, info in enumerate(submission.command_infos)
         if place in shards or not shards
     ]

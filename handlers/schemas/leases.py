@@ -65,6 +65,7 @@ class TaskSchema(Schema):
     resources = Nested(ResourcesSchema)
     image = Text()
     result_patterns = List(Text())
+    least_test_count = Int64()
     ok_exit_codes = List(Int64())
     split_files = List(Text())
 
@@ -97,6 +98,7 @@ class TaskSchema(Schema):
             "resources": lease.command.requirements.resources or None,
             "image": info.image,
             "result_patterns": info.result_patterns,
+            "least_test_count": lease.command.command.least_test_count or None,
             "ok_exit_codes": info.ok_exit_codes,
             "split_files": [file.path for file in lease.command.plan.files(lease.command.command)],
         }

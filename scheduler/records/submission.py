@@ -107,6 +107,8 @@ class CommandInfo(Value, kw_only=True):
     shard_count: int = 1
     shard_indexes: list[int] = []
     """The only shards to run, if not all."""
+    least_test_counts: dict[int, int] = {}
+    """In a retry, by shard, how many tests it ran when it failed."""
     split_files: list[SplitFile] = []
     inputs: str | None = None
     """The digest of the bundle that its tasks start with."""

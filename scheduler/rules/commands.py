@@ -60,6 +60,9 @@ def _finishes_run(command: Command, task: Task, completion: Attempt) -> bool:
     command.counts = (
         (command.counts or Counts()).plus(counts).plus(task.failed_counts or Counts(), -1)
     )
+    if counts.failing:
+        executed_count = counts.passed_test_count + counts.failed_test_count
+        command.least_test_count = max(command.least_test_count, executed_count)
     if counts.failing and command.retries_left > 0:
         command.retries_left -= 1
         task.failed_counts = counts

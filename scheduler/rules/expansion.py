@@ -104,6 +104,7 @@ class Plan:
                 info_index=info_index,
                 shard_index=shard_index,
                 run_count=info.run_count,
+                least_test_count=info.least_test_counts.get(shard_index, 0),
                 retries_left=submission.max_retry_on_test_failures or 0,
                 queue_timeout_seconds=(
                     submission.queue_timeout_seconds or DEFAULT_QUEUE_TIMEOUT_SECONDS

@@ -41,8 +41,12 @@ def conclude(
     collected = [result for result in results if result.status]
     errors = [(r.trigger.label, str(r.trigger.error)) for r in results if r.trigger.error]
     if junit:
-        with junit.open("wb") as file:
-            client.write_junit([result.trigger.request_id for result in collected], file, errors)
+        request_ids = [result.trigger.request_id for result in collected]
+        try:
+            with junit.open("wb") as file:
+                client.write_junit(request_ids, file, errors)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(junit)) from error
     if as_json:
         failed_triggers = [{"label": label, "error": error} for label, error in errors]
         requests = [result.as_json() for result in collected]

@@ -23,7 +23,10 @@ def duration(text: str) -> float:
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhd]?)", text)
     if not match or not float(match[1]):
         raise ValueError(f"{text!r} is not a duration above zero, such as 90s, 5m or 6h.")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
+    seconds = float(match[1]) * _UNIT_SECONDS[match[2]]
+    if seconds > 365 * _UNIT_SECONDS["d"]:
+        raise ValueError(f"{text!r} is over 365 days, which is the most.")
+    return seconds
 
 
 def size(text: str) -> int:

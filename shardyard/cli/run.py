@@ -32,6 +32,21 @@ _junit_option = click.option(
 )
 
 
+class _JobCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A glob that the shell has expanded after an option would be taken for the program."""
+        separators = args.count("--")
+        rest = super().parse_args(ctx, args)
+        command = list(ctx.params.get("command") or ())
+        if separators and command.count("--") == separators:
+            raise click.UsageError(
+                f"{command[0]!r} comes before --, and belongs to no option. Quote a pattern, "
+                "repeat an option for each value, and put -- before the command.",
+                ctx,
+            )
+        return rest
+
+
 def _job_command(function: Callable[..., None]) -> click.Command:
     for decorate in (
         click.argument("command", nargs=-1, metavar="-- COMMAND..."),
@@ -48,7 +63,9 @@ def _job_command(function: Callable[..., None]) -> click.Command:
         function = decorate(function)
     # Everything from the program's name onwards belongs to the program.
     settings = {"allow_interspersed_args": False}
-    return click.command(params=[*JOB_OPTIONS], context_settings=settings)(function)
+    return click.command(cls=_JobCommand, params=[*JOB_OPTIONS], context_settings=settings)(
+        function
+    )
 
 
 @_job_command

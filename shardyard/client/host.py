@@ -87,6 +87,7 @@ class Task(Struct, frozen=True, kw_only=True):
     outputs: list[str] = []
     output_file_patterns: list[str] = []
     result_patterns: list[str] = []
+    least_test_count: int = 0
     ok_exit_codes: list[int] = []
     split_files: list[str] = []
 

@@ -15,7 +15,6 @@ from shardyard.client.host import Device
 from shardyard.worker.devices import Care, Hook, LabDevice, as_extra_info
 
 _MAX_BYTES = 1 << 20
-_MAX_SECONDS = 30 * 24 * 3600
 _MAX_DEVICES = 1000
 _MAX_DIMENSIONS = 50
 _MAX_NAME_LENGTH = 255
@@ -158,12 +157,9 @@ class _Table:
         if key not in self.values:
             return default
         try:
-            seconds = self.duration(self._text(key, self.values[key]).strip())
+            return self.duration(self._text(key, self.values[key]).strip())
         except ValueError as error:
             self.refuse(key, f"is wrong: {str(error).rstrip('.')}")
-        if seconds > _MAX_SECONDS:
-            self.refuse(key, "is over 30 days, which is the most")
-        return seconds
 
     def command(self, key: str) -> list[str] | None:
         """A string is for the shell. A list is run as it is."""

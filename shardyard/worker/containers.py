@@ -28,7 +28,7 @@ _PROBE_SECONDS = 10
 _PLAIN_VARIABLE = re.compile(r"\w+=[^\n\r]{0,60000}", re.ASCII)
 # What the set-up installs must still be there for the command, so one container runs them all.
 _WITH_SETUP = (
-    'done=$1; shift; while [ "$1" != -- ]; do sh -c "$1" || exit; shift; done; shift; '
+    'done=$1; shift; while [ "$1" != -- ]; do sh -ec "$1" || exit; shift; done; shift; '
     ': >"$done"; exec "$@"'
 )
 

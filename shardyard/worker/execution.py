@@ -62,7 +62,7 @@ class Execution:
             )
 
         for script in task.setup_scripts:
-            if isinstance(ended := step(["/bin/sh", "-c", script]), Event):
+            if isinstance(ended := step(["/bin/sh", "-ec", script]), Event):
                 return ended
             if ended.code:
                 return outcome.exited(ended.code, in_setup=True)

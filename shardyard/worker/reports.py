@@ -67,14 +67,14 @@ def examine(task: Task, folder: Folder, ending: Event, seconds: float) -> Event:
     """`ending` is a completion, and `seconds` is how long the program ran."""
     tally = _Tally(Sources(task.split_files))
     if task.result_patterns:
-        _read_all(ReportGlobs(task.result_patterns), folder, tally)
+        _read_all(task.result_patterns, folder, tally)
 
     data = dict(ending.data)
     failed_count = tally.counts[Outcome.FAILED]
     # Status 1 is how runners say that tests failed. After any other, some may not have run.
     if failed_count and data.get("exit_code") == "1" and "limit" not in data:
         data.pop("failed_test_run_count", None)
-    if tally.unreadable:
+    if tally.unreadable or _ran_too_few(task, tally):
         data["failed_test_run_count"] = "1"
     if tally.report_count:
         data["total_test_count"] = str(tally.counts.total())
@@ -96,8 +96,21 @@ def examine(task: Task, folder: Folder, ending: Event, seconds: float) -> Event:
     return Event(ending.type, data, findings)
 
 
-def _read_all(globs: ReportGlobs, folder: Folder, tally: _Tally) -> None:
+def _ran_too_few(task: Task, tally: _Tally) -> bool:
+    """A retry that leaves tests out may have left out the one that failed."""
+    is_clean = task.result_patterns and not tally.counts[Outcome.FAILED]
+    passed_count = tally.counts[Outcome.PASSED] + tally.counts[Outcome.FLAKY]
+    return bool(is_clean) and passed_count < task.least_test_count
+
+
+def _read_all(patterns: list[str], folder: Folder, tally: _Tally) -> None:
+    globs = ReportGlobs(patterns)
+    # A pattern for the whole tree finds the files themselves, and would trip on any link.
+    aimed = ReportGlobs(each for each in patterns if not each.removeprefix("./").startswith("**"))
     for path, status in folder.walk(globs.may_match_below, tally.give_up):
+        if stat.S_ISLNK(status.st_mode) and aimed.may_match_below(path) and folder.is_folder(path):
+            tally.give_up(path, reader.UnreadableError("it is a link to a folder"))
+            continue
         if not globs.matches(path):
             continue
         tally.report_count += 1
@@ -117,6 +130,10 @@ def _remarks(task: Task, tally: _Tally) -> list[str]:
         remarks.append(f"{more:,} more cannot be read.")
     if failed_count := tally.counts[Outcome.FAILED]:
         remarks.append(f"{failed_count:,} of {tally.counts.total():,} tests failed.")
+    if _ran_too_few(task, tally):
+        remarks.append(
+            f"It ran fewer than the {task.least_test_count:,} tests of its failed attempt."
+        )
     if task.result_patterns and not tally.report_count:
         remarks.append(f"No report matches {_shortened(', '.join(task.result_patterns), 300)}.")
     return remarks

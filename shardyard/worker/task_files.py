@@ -19,6 +19,7 @@ from shardyard.client.errors import (
 )
 from shardyard.client.files import transfer
 from shardyard.client.files.folder import Folder, Owner
+from shardyard.client.files.globs import ReportGlobs
 from shardyard.client.files.manifest import Manifest
 from shardyard.client.files.remote import Remote
 from shardyard.client.host import Event, Task
@@ -73,6 +74,7 @@ class TaskFiles:
         self._cache = workshop.pieces
         user = workshop.config.task_user
         self._owner = Owner(user.uid, user.gid) if user else None
+        self._work: Folder | None = None
         self._fetching = _Errand(workshop.courier)
         self._sending = _Errand(workshop.courier)
 
@@ -84,10 +86,12 @@ class TaskFiles:
 
     def fetch(self, work: Path) -> Event | None:
         """Returns the attempt's final event if it cannot go on, unless it has been stopped."""
-        folder = Folder(work, self._owner)
+        folder = self._folder(work)
         try:
             if bundle := self._task.inputs:
-                transfer.unpack(Manifest.decode(self._piece(bundle)), self._piece, folder)
+                manifest = Manifest.decode(self._piece(bundle))
+                transfer.unpack(manifest, self._piece, folder)
+                self._hide_old_reports(manifest, folder)
             self._fetch_resources(folder)
         except _InterruptedError:
             pass
@@ -102,14 +106,14 @@ class TaskFiles:
             return ending
         from shardyard.worker import reports  # Few workers need an XML parser.
 
-        return reports.examine(task, Folder(work, self._owner), ending, seconds)
+        return reports.examine(task, self._folder(work), ending, seconds)
 
     def collect(self, work: Path, ending: Event) -> Event:
         """Returns the final event, which is `ending` if the artifacts are safe."""
         task = self._task
         if not (task.outputs or task.result_patterns or task.output_file_patterns):
             return ending
-        folder = Folder(work, self._owner)
+        folder = self._folder(work)
         try:
             manifest = outputs.describe(self._task, folder, self._sending.checkpoint)
             if manifest.packs or manifest.left_out:
@@ -125,6 +129,18 @@ class TaskFiles:
                 return Event("Unleased", {"summary": fault.data["error"]})
             return fault
         return ending
+
+    def _hide_old_reports(self, manifest: Manifest, folder: Folder) -> None:
+        """A report that came as an input says nothing of this run."""
+        if self._task.result_patterns:
+            reports = ReportGlobs(self._task.result_patterns)
+            for entry in manifest.entries:
+                if entry.is_file and reports.matches(entry.path):
+                    folder.hide_until_changed(entry.path)
+
+    def _folder(self, work: Path) -> Folder:
+        self._work = self._work or Folder(work, self._owner)
+        return self._work
 
     def _piece(self, digest: str) -> bytes:
         remote = self._host.inputs(self._task)

@@ -5,6 +5,7 @@ A job's own value beats the command line's, which beats that of `defaults`.
 
 import contextlib
 import difflib
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -21,7 +22,7 @@ _OPTIONS = {option.opts[-1][2:].replace("-", "_"): option for option in JOB_OPTI
 _OPTIONS |= {f"{key}s": _OPTIONS[key] for key in ("dimension", "tag", "input", "output")}
 del _OPTIONS["dimension"]
 _NOTHING = (None, "", "~", "null")
-_SHELL_WORDS = frozenset({"&&", "||", "|", ";", "&", ">", ">>", "<"})
+_FOR_A_SHELL = re.compile(r"(&&?|\|\|?|;)\Z|[12]?[<>]")
 
 
 def jobs_in(document: object, shared: Values) -> dict[str, Job]:
@@ -99,15 +100,18 @@ def _pairs(mapping: Mapping[Any, object], *, allow_operators: bool) -> Iterator[
 
 
 def _command(value: object) -> list[str]:
-    if isinstance(value, list):
-        return [_text(word) for word in value]
-    line = _text(value).replace("\\\n", "").strip()
-    words = shlex.split(line)
     # Passed on as mere arguments, these would leave part of the command unrun, and it could pass.
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    is_bare = (f" {word} " in f" {line} " for word in _SHELL_WORDS.intersection(words))
-    if list(lexer) != words or any(is_bare):
+    if isinstance(value, list):
+        words = [_text(word) for word in value]
+        needs_shell = not {"&&", "||"}.isdisjoint(words)
+    else:
+        line = _text(value).replace("\\\n", "").strip()
+        words = shlex.split(line)
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|")
+        lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+        bare = (word for word in words if _FOR_A_SHELL.match(word) and f" {word} " in f" {line} ")
+        needs_shell = list(lexer) != words or any(bare)
+    if needs_shell:
         raise MistakeError(
             "It runs without a shell, so it cannot have several lines, or a bare ; & | < or >. "
             "For a shell, write [sh, -ec, '...']."
@@ -123,6 +127,8 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         kind = "null" if value is None else "a list" if isinstance(value, list) else "a mapping"
         raise MistakeError(f"It must be a single value, not {kind}.")
+    if "\0" in value:
+        raise MistakeError("It has a NUL character.")
     return value
 
 

@@ -1,5 +1,6 @@
 """The options that describe a job. Each is named after the field of `Job` that it sets."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,13 +16,30 @@ _NUMBER: dict[str, Any] = {"type": click.IntRange(min=0), "metavar": "N"}
 _GLOBS: dict[str, Any] = {"multiple": True, "metavar": "GLOB"}
 _SIZE: dict[str, Any] = {"type": options.size, "metavar": "SIZE"}
 
+
+def _condition(text: str) -> str:
+    if not re.fullmatch(r"\s*[^=!<>\s][^=!<>]*(?:[!<>]?=|[<>])\s*[^=<>\s].*", text, re.DOTALL):
+        raise ValueError(f"{text!r} is not a name, one of = != < <= > >=, and a value.")
+    return text
+
+
 JOB_OPTIONS = [
     Option(["--name"], help="A name to know the request by. Durations are kept under it."),
     Option(["--tag", "tags"], multiple=True, help="A label for the request. Repeatable."),
     Option(["--user"], metavar="NAME", help="Whose request it is. Only an admin may say."),
     Option(["--shards"], **_COUNT, help="Split it into N shards.  [default: 1]"),
-    Option(["--runs"], **_COUNT, help="Run each shard N times.  [default: 1]"),
-    Option(["--retries"], **_NUMBER, help="Run a shard again, up to N times, if it fails."),
+    Option(
+        ["--runs"],
+        type=click.IntRange(1, 10_000),
+        metavar="N",
+        help="Run each shard N times.  [default: 1]",
+    ),
+    Option(
+        ["--retries"],
+        type=click.IntRange(0, 10_000),
+        metavar="N",
+        help="Run a shard again, up to N times, if it fails.",
+    ),
     Option(
         ["--env"],
         type=options.pair,
@@ -42,7 +60,7 @@ JOB_OPTIONS = [
         metavar="N",
         help="An exit status that passes, besides 0. Repeatable.",
     ),
-    Option(["--priority"], type=int, metavar="N", help="From 0 to 1000; higher goes first."),
+    Option(["--priority"], type=click.IntRange(0, 1000), metavar="N", help="Higher goes first."),
     Option(["--max-concurrent"], **_COUNT, help="Run N shards at most at once."),
     Option(
         ["--deadline", "deadline_seconds"],
@@ -59,6 +77,7 @@ JOB_OPTIONS = [
     Option(["--run-target"], help=f"The kind of device.  [default: {DEFAULT_RUN_TARGET}]"),
     Option(
         ["-d", "--dimension", "dimensions"],
+        type=_condition,
         multiple=True,
         metavar="KEY=VALUE",
         help="What the device must have. Also with != < <= > >=. Repeatable.",

@@ -28,6 +28,7 @@ class Folder:
     def __init__(self, root: Path, owner: Owner | None = None) -> None:
         self._root = root
         self._owner = owner
+        self._hidden: dict[str, tuple[int, int]] = {}
 
     def open(self, path: str) -> BinaryIO:
         with self._parent(path) as (parent, name):
@@ -75,6 +76,10 @@ class Folder:
                 os.unlink(name, dir_fd=parent)
             os.symlink(target, name, dir_fd=parent)
 
+    def is_folder(self, path: str) -> bool:
+        """Whether it is one, or is a link to one."""
+        return os.path.isdir(self._root / path)  # noqa: PTH112 - Path's can raise.
+
     def read_link(self, path: str) -> str:
         with self._parent(path) as (parent, name):
             return os.readlink(name, dir_fd=parent)
@@ -93,10 +98,17 @@ class Folder:
                 continue
             for name, status in children:
                 path = f"{folder}/{name}" if folder else name
+                if self._hidden.get(path) == (status.st_ctime_ns, status.st_size):
+                    continue
                 if not stat.S_ISDIR(status.st_mode):
                     yield path, status
                 elif should_enter(path):
                     pending.append(path)
+
+    def hide_until_changed(self, path: str) -> None:
+        """From `walk`."""
+        status = (self._root / path).lstat()
+        self._hidden[path] = status.st_ctime_ns, status.st_size
 
     def _children(self, path: str) -> list[tuple[str, os.stat_result]]:
         descriptor = self._open_folder(path)

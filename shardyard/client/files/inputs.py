@@ -51,7 +51,9 @@ def relative(given: str, base: Path) -> str:
         raise FileError(f"The input {given!r} is no path. To send the whole folder, give a dot.")
     whole = base / given
     # The second is for a shell's $PWD, which keeps the links that led to the current folder.
-    for spelling in whole, os.path.realpath(whole):
+    # After a link, `..` is not where it seems to be.
+    is_roundabout = os.path.realpath(whole) != os.path.realpath(os.path.normpath(whole))
+    for spelling in [str(whole), os.path.realpath(whole)][is_roundabout:]:
         path = os.path.relpath(spelling, base)
         if path.partition("/")[0] != "..":
             return path

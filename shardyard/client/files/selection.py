@@ -60,6 +60,7 @@ def reading(base: Path) -> Iterator[None]:
 
 def _split_paths(job: Job, found: dict[str, inputs.Found], base: Path) -> list[str]:
     paths: set[str] = set()
+    behind_links: set[str] = set()
     for pattern in job.split:
         globs = Globs([pattern])
         # An input that was named may hold files that a walk from the pattern's top would ignore.
@@ -71,11 +72,33 @@ def _split_paths(job: Job, found: dict[str, inputs.Found], base: Path) -> list[s
                 "or only those that .gitignore names."
             )
         paths |= matches
+        links = (
+            path for path in candidates if globs.may_match_below(path) and _is_linked(base / path)
+        )
+        behind_links.update(
+            path for link in links for path in _files_below(link) if globs.matches(path)
+        )
     excluded = Globs(job.split_exclude)
     kept = sorted(path for path in paths if not excluded.matches(path))
     if paths and not kept:
         raise FileError("The split-exclude option leaves no file to split.")
+    covered = {os.path.realpath(path) for path in paths} if behind_links else set()
+    for path in sorted(behind_links):
+        if not excluded.matches(path) and os.path.realpath(path) not in covered:
+            raise FileError(
+                f"{path!r} matches a split pattern, but is behind a link to a folder. Add a "
+                "pattern that begins with that folder, or leave it out with split-exclude."
+            )
     return kept
+
+
+def _is_linked(path: Path) -> bool:
+    return path.is_symlink() and path.is_dir()
+
+
+def _files_below(folder: str) -> Iterator[str]:
+    for parent, _, names in os.walk(folder):
+        yield from (f"{parent}/{name}" for name in names)
 
 
 def _top(pattern: str) -> str:
