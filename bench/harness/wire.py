@@ -10,6 +10,7 @@ import msgspec
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _REPLY_SECONDS = 120
+_IDLE_SECONDS = 70  # The server hangs up after 75, and a call sent just then would be lost.
 
 
 def encode(method: str, route: str, body: object = None) -> bytes:
@@ -29,6 +30,7 @@ class Connection:
     def __init__(self, url: str) -> None:
         self._port = urlsplit(url).port
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._used_at = 0.0
         self.last_call_ms = 0.0
 
     def __enter__(self) -> Self:
@@ -45,10 +47,10 @@ class Connection:
     async def send(self, call: bytes) -> bytes:
         """Returns the reply's body. Any status but success ends the benchmark."""
         began_at = time.perf_counter()
-        if self._streams is None or self._streams[0].at_eof():
+        if self._streams is None or began_at > self._used_at + _IDLE_SECONDS:
             self.close()
             self._streams = await asyncio.open_connection("127.0.0.1", self._port)
-        reader, writer = self._streams
+        (reader, writer), self._used_at = self._streams, began_at
         writer.write(call)
         async with asyncio.timeout(_REPLY_SECONDS):
             head = await reader.readuntil(b"\r\n\r\n")
