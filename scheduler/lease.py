@@ -92,10 +92,24 @@ def _wait(
             call = _Call(service, poll.offer)
             opened = call.run(is_sign_of_life=False)
             leased = {attempt.task_key for attempt, _ in opened or ()}
+            leased |= _stood_in_for(poll.scanning_for, [call.chosen.get(key) for key in leased])
             service.polls.end_scan(poll, leased, is_picky=call.is_picky)
             if opened is not None:
                 return opened
     return None
+
+
+def _stood_in_for(woken_for: list[Task], leased: list[Task | None]) -> set[str]:
+    """Hosts that wake together may swap tasks of one queue, which is no reason to wake another."""
+    woken_keys = {task.key for task in woken_for}
+    leased_keys = {task.key for task in leased if task}
+    others = [task.requirements for task in leased if task and task.key not in woken_keys]
+    found = set()
+    for task in woken_for:
+        if task.key not in leased_keys and task.requirements in others:
+            others.remove(task.requirements)
+            found.add(task.key)
+    return found
 
 
 class _Call:
@@ -107,6 +121,7 @@ class _Call:
         self._opened: list[_Opened] = []
         self._has_committed = False
         self.is_picky = False
+        self.chosen: dict[str, Task] = {}
 
     def run(self, *, is_sign_of_life: bool) -> list[_Opened] | None:
         """The live attempts of this lease id, or None if it has never opened any."""
@@ -140,6 +155,7 @@ class _Call:
             room = _TASKS_PER_COMMIT if wanted is None else wanted - len(self._opened)
             chooser = Chooser(service, self._offer, host, give_up_at)
             choices = list(self._within_reply(chooser.choices(min(room, _TASKS_PER_COMMIT))))
+            self.chosen |= {choice.task.key: choice.task for choice in choices}
             self.is_picky = chooser.is_picky
             if not choices and (
                 chooser.prospects.hold == host.hold or not self._offer.device_infos

@@ -97,6 +97,25 @@ def test_only_enough_hosts_are_woken_and_only_those_that_fit(lab, held, watched)
     assert {key for kind, key in watched.fetched if kind is Host} == {"big", "small"}
 
 
+def test_hosts_that_swap_the_tasks_that_woke_them_wake_no_other(lab, held, watched):
+    first, second, spare = (held.lease(lab, name) for name in ("first", "second", "spare"))
+    polls = lab.service.polls
+    begin_scan = polls.begin_scan
+
+    def second_goes_first(poll):
+        if poll.offer.hostname == "first":
+            result(second)
+        begin_scan(poll)
+
+    polls.begin_scan = second_goes_first
+    watched.forget()
+    lab.submit(info(shard_count=2))
+    assert [result(call)["tasks"][0]["shard_index"] for call in (second, first)] == ["0", "1"]
+    lab.service.end_waits()
+    assert result(spare) == RETRY
+    assert (Host, "spare") not in watched.fetched
+
+
 def test_a_woken_host_that_cannot_take_the_task_passes_the_word_on(lab, held, watched):
     unlucky, next_in_line = held.lease(lab, "rack1"), held.lease(lab, "rack2")
     lab.queue.paused = True
