@@ -41,7 +41,7 @@ from tests.simulation.world import World
 
 SEEDS_VARIABLE = "SIMULATION_SEEDS"
 
-_STORM_SECONDS = 130
+_STORM_SECONDS = (50, 50, 70, 70, 180)  # Mostly short, as each seed is a new mixture.
 _LONGEST_CALM_SECONDS = 7200
 _AUDIT_SECONDS = 200
 _HISTORY_SHOWN = 60
@@ -120,7 +120,7 @@ def _run(world, settings, with_wide_requests):
             users.submit_wide(_WIDE_COMMANDS, cancel_after_seconds=60)
         world.spawn(_keep_auditing(ledger, server), _AUDIT_SECONDS)
 
-        world.run_for(_STORM_SECONDS)
+        world.run_for(world.random.choice(_STORM_SECONDS))
         world.is_stormy = False
         world.log("the faults stop")
         give_up_at = world.now + _LONGEST_CALM_SECONDS
