@@ -58,12 +58,10 @@ def _quoted(text: str) -> str:
 
 def position(*fields: str | int) -> str:
     """A position, or the prefix of all those that begin with these fields. Numbers ascend."""
-    return "".join(
-        [
-            (part(field) if isinstance(field, str) else f"{field:017}") + SEPARATOR
-            for field in fields
-        ]
-    )
+    text = ""
+    for field in fields:
+        text += (part(field) if isinstance(field, str) else f"{field:017}") + SEPARATOR
+    return text
 
 
 def microseconds(time: Timestamp) -> int:

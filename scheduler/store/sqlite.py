@@ -3,6 +3,10 @@
 Two tables hold every kind of record and every index, so a new record needs no code here. There is
 one writer. Transactions that arrive while it is busy are run together by whichever thread gets it
 next, and share one commit: the wait for the disk is what limits a durable store.
+
+The other limit is Python's lock, which `sqlite3` gives up several times for each row that passes
+in or out. Under load each time costs a switch of threads. So rows travel many at once, and the
+writer remembers what it has lately read and written.
 """
 
 import sqlite3
@@ -11,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -22,9 +27,13 @@ from scheduler.records.base import END, INDEXES, Index, R, Record
 from scheduler.store.port import Entry, Ref, Store, Transaction
 
 T = TypeVar("T")
+_Writes = dict[str, tuple[Record | None, bytes]]
+"""By name, each record and its body. None stands for a deletion."""
+
+_encode = msgspec.json.Encoder().encode
 
 # A record lists its own index entries and triggers keep the entries table in step, so a write is
-# one statement. Each statement gives up the interpreter lock, which is dear under load.
+# one statement.
 _SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS records (
@@ -50,15 +59,21 @@ END;
 PRAGMA user_version = {version};
 COMMIT;
 """
-_FETCH = """SELECT ref, body FROM records WHERE ref IN (SELECT value FROM json_each(?))"""
-_PUT = """INSERT INTO records VALUES (?, ?, ?)
+# Rows come back as one value, joined by a byte that UTF-8 never has.
+_FETCH = """SELECT CAST(group_concat(ref || x'ff' || body, x'ff') AS BLOB) FROM records
+    WHERE ref IN (SELECT value FROM json_each(?))"""
+_FETCH_ONE = """SELECT ref, body FROM records WHERE ref = ?"""
+_PUT = """INSERT INTO records VALUES {rows}
     ON CONFLICT (ref) DO UPDATE SET body = excluded.body, entries = excluded.entries"""
 _DELETE = """DELETE FROM records WHERE ref IN (SELECT value FROM json_each(?))"""
-_SCAN = """SELECT entry, body FROM entries CROSS JOIN records USING (ref)
-    WHERE entry >= ? AND entry < ? ORDER BY entry LIMIT ?"""
+_SCAN = """SELECT CAST(group_concat(entry || x'ff' || body, x'ff') AS BLOB) FROM (
+    SELECT entry, body FROM entries CROSS JOIN records USING (ref)
+    WHERE entry >= ? AND entry < ? ORDER BY entry LIMIT ?)"""
 _COUNT = """SELECT count(*) FROM (SELECT 1 FROM entries WHERE entry >= ? AND entry < ? LIMIT ?)"""
 
 _MAX_GROUP = 64
+_ROWS_PER_STATEMENT = 50
+_REMEMBERED_BYTES = 8 << 20
 _MAX_IDLE_READERS = 16
 _BUSY_TIMEOUT_SECONDS = 10
 
@@ -69,8 +84,43 @@ class _Job:
     done: bool = False
     result: Any = None
     error: BaseException | None = None
-    turn: threading.Event = field(default_factory=threading.Event)
-    """Set when the job is done, or when its thread is to be the writer."""
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    """Released when the job is done, or when its thread is to be the writer."""
+
+
+class _Bodies:
+    """What the writer knows of records, by name. An absent one is known as no bytes."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._known: dict[str, bytes] = {}
+        self._size_bytes = 0
+        self._version = None
+
+    def begin(self) -> None:
+        """Forgets everything if it is too much, or if another process has written since."""
+        (version,) = self._connection.execute("PRAGMA data_version").fetchone()
+        if version != self._version or self._size_bytes > _REMEMBERED_BYTES:
+            self.forget()
+        self._version = version
+
+    def forget(self) -> None:
+        self._known, self._size_bytes = {}, 0
+
+    def note(self, name: str, body: bytes) -> bool:
+        """Returns whether that may be a change."""
+        before = self._known.get(name)
+        self._known[name] = body
+        self._size_bytes += len(body) + (len(name) + 150 if before is None else -len(before))
+        return body != before
+
+    def fetch(self, refs: Sequence[Ref]) -> list[Record | None]:
+        names = [_name(*ref) for ref in refs]
+        if unknown := [name for name in names if name not in self._known]:
+            found = _pairs(self._connection, _FETCH, _json(unknown))
+            for name in unknown:
+                self.note(name, found.get(name, b""))
+        return _decoded(refs, names, self._known)
 
 
 class SqliteStore(Store):
@@ -84,6 +134,7 @@ class SqliteStore(Store):
         except sqlite3.Error as error:
             raise StartupError(f"Cannot open the database {path}: {error}.") from error
         self._check_version()
+        self._bodies = _Bodies(self._writer)
         self._last_id: int = self._writer.execute("SELECT last_id FROM ids").fetchone()[0]
         self._stored_id = self._last_id
 
@@ -123,11 +174,12 @@ class SqliteStore(Store):
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
         job = _Job(body)
+        job.turn.acquire()
         with self._lock:
             self._jobs.append(job)
             is_writer = len(self._jobs) == 1
         if not is_writer:
-            job.turn.wait()
+            job.turn.acquire()
         if not job.done:
             self._write_group()
         if job.error is not None:
@@ -141,22 +193,26 @@ class SqliteStore(Store):
         try:
             self._commit(group)
         except BaseException as error:
+            self._bodies.forget()
             for job in group:
                 job.error = _unavailable(error) if isinstance(error, sqlite3.Error) else error
         with self._lock:
             for job in group:
                 self._jobs.popleft()
                 job.done = True
-                job.turn.set()
+                job.turn.release()
             if self._jobs:
-                self._jobs[0].turn.set()
+                self._jobs[0].turn.release()
 
     def _commit(self, group: list[_Job]) -> None:
         writer = self._writer
         writer.execute("BEGIN IMMEDIATE")
         try:
+            self._bodies.begin()
+            writes: _Writes = {}
             for job in group:
-                self._run(job)
+                writes |= self._run(job)
+            self._write(writes)
             last_id = self._last_id
             if last_id != self._stored_id:
                 writer.execute("UPDATE ids SET last_id = ?", [last_id])
@@ -166,20 +222,27 @@ class SqliteStore(Store):
             if writer.in_transaction:
                 writer.execute("ROLLBACK")
 
-    def _run(self, job: _Job) -> None:
-        tx = Transaction(lambda refs: _fetch(self._writer, refs))
+    def _run(self, job: _Job) -> _Writes:
+        """Returns what it changed, which the jobs after it see."""
+        tx = Transaction(self._bodies.fetch)
         try:
             job.result = job.body(tx)
-            rows = [row_of(record) for record in tx.writes.values() if record is not None]
+            writes = {_name(*ref): (r, _encode(r) if r else b"") for ref, r in tx.writes.items()}
         except sqlite3.Error:
             raise  # SQLite may have rolled the whole group back.
         except Exception as error:
             job.error = error  # Nothing of this job has been written, so the rest go on.
-            return
-        if deleted := [_name(*ref) for ref, record in tx.writes.items() if record is None]:
+            return {}
+        return {name: each for name, each in writes.items() if self._bodies.note(name, each[1])}
+
+    def _write(self, writes: _Writes) -> None:
+        if deleted := [name for name, (record, _) in writes.items() if record is None]:
             self._writer.execute(_DELETE, [_json(deleted)])
-        if rows:
-            self._writer.executemany(_PUT, rows)
+        rows = [(name, body, _entries(r)) for name, (r, body) in writes.items() if r is not None]
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            some = rows[start : start + _ROWS_PER_STATEMENT]
+            statement = _PUT.format(rows=",".join(["(?, CAST(? AS TEXT), ?)"] * len(some)))
+            self._writer.execute(statement, list(chain.from_iterable(some)))
 
     @contextmanager
     def _reader(self) -> Iterator[sqlite3.Connection]:
@@ -198,17 +261,25 @@ class SqliteStore(Store):
             raise _unavailable(error) from error
 
     def fetch(self, refs: Sequence[Ref]) -> Sequence[Record | None]:
+        names = [_name(*ref) for ref in refs]
         with self._reader() as reader:
-            return _fetch(reader, refs)
+            if len(names) > 1:
+                return _decoded(refs, names, _pairs(reader, _FETCH, _json(names)))
+            # Every call looks its caller up, and this is half the cost.
+            return _decoded(refs, names, dict(reader.execute(_FETCH_ONE, names or [""])))
 
     def scan(self, index: Index[R], start: str, stop: str, limit: int) -> list[Entry[R]]:
         name = _index_prefix(index)
         with self._reader() as reader:
-            rows = reader.execute(_SCAN, [name + start, name + stop, limit]).fetchall()
+            rows = sorted(_pairs(reader, _SCAN, name + start, name + stop, limit).items())
         return [
             Entry(entry.removeprefix(name), msgspec.json.decode(body, type=index.kind))
             for entry, body in rows
         ]
+
+    def discard(self, refs: Sequence[Ref]) -> None:
+        if any(self.fetch(refs)):  # Often they have gone, and then the writer is left alone.
+            super().discard(refs)
 
     def count(self, index: Index[R], prefix: str, cap: int) -> int:
         start = _index_prefix(index) + prefix
@@ -216,22 +287,34 @@ class SqliteStore(Store):
             return int(reader.execute(_COUNT, [start, start + END, cap]).fetchall()[0][0])
 
 
-def _fetch(connection: sqlite3.Connection, refs: Sequence[Ref]) -> list[Record | None]:
-    names = [_name(kind, key) for kind, key in refs]
-    bodies = dict(connection.execute(_FETCH, [_json(names)]).fetchall())
+def _pairs(connection: sqlite3.Connection, query: str, *parameters: object) -> dict[str, bytes]:
+    ((joined,),) = connection.execute(query, parameters)
+    parts = joined.split(b"\xff") if joined else []
+    return dict(zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True))
+
+
+def _decoded(
+    refs: Sequence[Ref], names: list[str], bodies: dict[str, bytes]
+) -> list[Record | None]:
     return [
-        msgspec.json.decode(bodies[name], type=kind) if name in bodies else None
+        msgspec.json.decode(body, type=kind) if (body := bodies.get(name)) else None
         for name, (kind, _) in zip(names, refs, strict=True)
     ]
 
 
 def row_of(record: Record) -> tuple[str, str, str]:
     """Its name, its body and its index entries."""
-    kind = type(record)
-    entries = [
-        _index_prefix(index) + entry for index in INDEXES[kind] for entry in index.entries(record)
-    ]
-    return _name(kind, record.key), _json(record), _json(entries)
+    return _name(type(record), record.key), _json(record), _entries(record)
+
+
+def _entries(record: Record) -> str:
+    key = record.key
+    entries = {
+        f"{index.name} {where}{key}"
+        for index in INDEXES[type(record)]
+        for where in index.positions(record)
+    }
+    return _json(sorted(entries))
 
 
 def _name(kind: type[Record], key: str) -> str:
@@ -243,7 +326,7 @@ def _index_prefix(index: Index[R]) -> str:
 
 
 def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return _encode(value).decode()
 
 
 def _unavailable(error: sqlite3.Error) -> UnavailableError:

@@ -8,7 +8,9 @@ from scheduler.records.attempts import Attempt, LogChunk, attempts_by_device
 from scheduler.records.base import END, position
 from scheduler.records.enums import State
 from scheduler.records.fleet import Host, hosts_by_deadline
+from scheduler.records.housekeeping import USAGE_KEY, Usage
 from scheduler.records.requests import Request, requests_by_age, requests_by_state, requests_by_user
+from scheduler.store.sqlite import SqliteStore
 
 pytestmark = pytest.mark.firestore
 
@@ -144,3 +146,18 @@ def test_ids_are_distinct_and_short(store):
         allocated = list(pool.map(lambda _: store.allocate_id(), range(40)))
     assert len(set(allocated)) == 40
     assert all(0 < number < 10**16 for number in allocated)
+
+
+def test_a_sqlite_store_sees_what_another_process_wrote_between_its_transactions(tmp_path):
+    ours, theirs = (SqliteStore(tmp_path / "records") for _ in range(2))
+
+    def count_up(tx):
+        usage = tx.get(Usage, USAGE_KEY) or Usage()
+        tx.put(Usage(stored_bytes=usage.stored_bytes + 1))
+
+    for store in ours, theirs, ours, ours, theirs:
+        store.transact(count_up)
+
+    assert ours.get(Usage, USAGE_KEY).stored_bytes == 5
+    ours.close()
+    theirs.close()
