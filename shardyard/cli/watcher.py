@@ -62,5 +62,5 @@ class Watcher:
         self._on_news(status)
         seen_count = watch.seen_count + len(status.finished_commands)
         if not status.is_last(seen_count):
-            time.sleep(status.retry_after_seconds)
+            time.sleep(status.pause_seconds)
             self._watches.put(_Watch(watch.request_id, seen_count, status.version))

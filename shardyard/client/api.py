@@ -188,7 +188,7 @@ class Client:
             seen += len(status.finished_commands)
             if status.is_last(seen):
                 return
-            time.sleep(status.retry_after_seconds)
+            time.sleep(status.pause_seconds)
             status = self.status(
                 request_id, after=seen, version=status.version, wait_seconds=WATCH_SECONDS
             )

@@ -9,6 +9,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+_LEAST_PAUSE_SECONDS = 0.04
+
 
 class State(StrEnum):
     """Whether work has run. `UNKNOWN` is the protocol's word for pending."""
@@ -182,6 +184,11 @@ class Status(RequestSummary, kw_only=True):
     finished_count: int = 0
     finished_commands: list[Command] = []
     retry_after_seconds: float = 0
+
+    @property
+    def pause_seconds(self) -> float:
+        """Before asking again. Changes come in bursts, and a call for each would slow them."""
+        return max(self.retry_after_seconds, _LEAST_PAUSE_SECONDS)
 
     def is_last(self, seen_count: int) -> bool:
         """Whether there is no more to learn, for one who has seen this many finished commands."""

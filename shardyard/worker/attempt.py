@@ -10,6 +10,7 @@ and the output is uploaded, since it frees the devices and closes the log.
 
 import logging
 import time
+from concurrent.futures import Future
 from contextlib import ExitStack
 
 from shardyard.client.errors import BadReplyError, RefusedError, ShardyardError, UnavailableError
@@ -35,6 +36,8 @@ class Attempt:
     def __init__(self, task: Task, workshop: Workshop, left: AttemptFolder | None = None) -> None:
         """`left` is the attempt's folder, if it was begun by a worker that has since died."""
         self.task = task
+        self.confirmation: Future[frozenset[str]] = Future()
+        """The server's answer to the start: the attempts that it wants stopped."""
         self.is_on_devices = False
         self._workshop = workshop
         self._folder = left
@@ -83,8 +86,6 @@ class Attempt:
             self._folder.remove()
 
     def _begin(self) -> Event:
-        if self._brake.reason is None and self._report(Event("InvocationStarted")):
-            self.stop(STOPPED_BY_SERVER)
         with ExitStack() as stack:
             try:
                 folder = self._folder = self._workshop.folder.new_attempt(self.task)
@@ -93,6 +94,10 @@ class Attempt:
             except (OSError, RuntimeError) as error:  # The latter: no thread can be started.
                 return outcome.host_fault("Cannot set up the task on the worker", error)
             try:
+                serials = ", ".join(self.task.device_serials)
+                _log.info("Task %s is starting on %s.", self.task.task_id, serials)
+                if self.task.attempt_id in self.confirmation.result():
+                    self.stop(STOPPED_BY_SERVER)
                 ending = self._files.fetch(folder.work) or self._use_devices(folder, recorder)
             finally:
                 recorder.close()
@@ -152,7 +157,6 @@ class Attempt:
         variables = environment.task_environment(
             workshop.config, task, devices, share, folder, workshop.folder.cache
         )
-        _log.info("Task %s started on %s.", task.task_id, ", ".join(task.device_serials))
         began_at = time.monotonic()
         execution = Execution(task, workshop, folder, self._brake, recorder.input_fd)
         ending = execution.run(share, variables)

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from functools import partial
 
 from shardyard.client.errors import RefusedError, ShardyardError
-from shardyard.client.host import HostClient, Lease
+from shardyard.client.host import Event, HostClient, Lease
 from shardyard.worker import adb, disk
 from shardyard.worker.attempt import Attempt
 from shardyard.worker.config import WorkerConfig
@@ -138,12 +138,31 @@ class Worker:
             self._heartbeat.speaks_for_host = True
             self._heartbeat.send_snapshot_soon()
         attempts = [Attempt(task, self._workshop) for task in lease.tasks]
-        for attempt in attempts:
-            self._take_on(attempt)
+        try:
+            if attempts:
+                self._spawn(partial(self._confirm, attempts))
+            for attempt in attempts:
+                self._take_on(attempt)
+        except RuntimeError as error:  # With no sign of life, the rest go to another host.
+            _log.error("A task cannot be taken on: %s.", error)
         # The next poll can wait a moment. Here and on the server it would get in their way.
         give_up_at = time.monotonic() + _HEAD_START_SECONDS
         for attempt in attempts:
             attempt.is_under_way.wait(give_up_at - time.monotonic())
+
+    def _confirm(self, attempts: list[Attempt]) -> None:
+        """In one call, while each attempt makes its folder ready."""
+        tasks = [attempt.task for attempt in attempts]
+        try:
+            stop_ids = self._courier.deliver(
+                partial(self._host.report, Event("InvocationStarted"), tasks)
+            )
+        except ShardyardError as error:
+            for attempt in attempts:
+                attempt.confirmation.set_exception(error)
+        else:
+            for attempt in attempts:
+                attempt.confirmation.set_result(stop_ids)
 
     def _take_on(self, attempt: Attempt) -> None:
         # Listed first: a stop then either finds it there or is seen on the next line.
@@ -153,10 +172,9 @@ class Worker:
             attempt.stop(_SHUTTING_DOWN)
         try:
             self._spawn(partial(self._run_attempt, attempt))
-        except RuntimeError as error:
-            # Left unconfirmed, the lease is taken back and goes to another host.
+        except RuntimeError:
             self._let_go(attempt)
-            _log.error("Task %s cannot be taken on: %s.", attempt.task.task_id, error)
+            raise
 
     def _run_attempt(self, attempt: Attempt) -> None:
         try:
