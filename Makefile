@@ -12,7 +12,9 @@ run: .venv/installed
 demo: .venv/installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
+# The tests start hundreds of processes, and each would compile the source if it could not save it.
 test: .venv/installed-dev
+	@$(BIN)/python -m compileall -q scheduler handlers shardyard
 	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
 
 lint: .venv/installed-dev
@@ -23,6 +25,7 @@ lint: .venv/installed-dev
 
 # All benchmarks, or some: make bench ARGS=lease
 bench: .venv/installed-dev
+	@$(BIN)/python -m compileall -q scheduler handlers shardyard
 	$(BIN)/python -m bench $(ARGS)
 
 # Simulate new seeds, then kill a real server under load: make soak ARGS="--minutes 60 --kills 100"
@@ -41,7 +44,7 @@ pins: .venv/installed-dev
 PIN_OPTIONS := --quiet --no-header --no-annotate --strip-extras --no-emit-options
 
 clean:
-	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv bench/peers/.venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

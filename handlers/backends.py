@@ -3,6 +3,7 @@
 Google's libraries are an extra, and slow to load, so they are imported only when they are used.
 """
 
+import io
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,8 @@ from scheduler.store import Store
 from scheduler.store.sqlite import SqliteStore
 
 T = TypeVar("T")
+
+_QUEUE_CALL = create_environ(method="POST") | {FROM_QUEUE: True}
 
 
 def open_store(settings: Settings) -> Store:
@@ -99,7 +102,10 @@ def _gcp_extra() -> Iterator[None]:
 
 def deliver(app: Flask, queue: str, payload: bytes) -> int:
     """Calls a queue's handler as a push queue would, without leaving the process."""
-    environ = create_environ(QUEUE_ROOT + queue, method="POST", data=payload)
-    environ[FROM_QUEUE] = True
+    environ = _QUEUE_CALL | {
+        "PATH_INFO": QUEUE_ROOT + queue,
+        "CONTENT_LENGTH": str(len(payload)),
+        "wsgi.input": io.BytesIO(payload),
+    }
     _, status, _ = run_wsgi_app(app, environ, buffered=True)
     return int(status.split()[0])

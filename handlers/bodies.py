@@ -17,17 +17,18 @@ _MAX_DISCARDED_MIB = 64
 
 
 def read_bytes(request: Request, limit: int) -> bytes:
-    if (request.content_length or 0) > limit:
+    length = request.content_length or 0
+    if length > limit:
         _discard_after_reply(request)
-        raise TooLargeError(f"The body is {request.content_length} bytes; the most is {limit}.")
+        raise TooLargeError(f"The body is {length} bytes; the most is {limit}.")
     try:
-        data = request.stream.read(request.content_length or limit + 1)
+        data = request.stream.read(length or limit + 1)
     except OSError as error:
         raise InvalidError(f"The body could not be read: {error}.") from None
     if len(data) > limit:
         _discard_after_reply(request)
         raise TooLargeError(f"The body is over {limit} bytes, which is the most.")
-    if len(data) < (request.content_length or 0):
+    if len(data) < length:
         raise InvalidError("The body ended before its Content-Length.")
     return data
 
@@ -51,7 +52,7 @@ def read_json(request: Request, settings: Settings, *, maybe_zlib: bool = False)
     """An empty body reads as an empty object."""
     data = read_bytes(request, settings.max_body_bytes)
     is_zlib = maybe_zlib and data.startswith(b"x")  # As zlib streams do, and no JSON text.
-    if is_zlib or request.content_encoding in ("gzip", "deflate"):
+    if is_zlib or request.environ.get("HTTP_CONTENT_ENCODING") in ("gzip", "deflate"):
         data = _inflate(data, settings.max_body_bytes)
     return _parse(data, settings.max_json_depth)
 

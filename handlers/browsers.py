@@ -6,6 +6,7 @@ user's browser could do harm without any permission from CORS.
 
 import ipaddress
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from flask import Request
@@ -14,16 +15,13 @@ from scheduler.errors import ForbiddenError
 from scheduler.tokens import FIRST_TOKEN_ADVICE
 
 _USUAL_PORT = re.compile(r":(80|443)\Z")  # A proxy may write it, but a browser does not.
-_FORWARDING_HEADERS = (
-    "Forwarded",
-    "Via",
-    "X-Forwarded-For",
-    "X-Forwarded-Host",
-    "X-Forwarded-Proto",
-    "X-Real-IP",
-)
+_FORWARDING_HEADERS = {
+    "HTTP_" + name.upper().replace("-", "_"): name
+    for name in ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto")
+} | {"HTTP_X_REAL_IP": "X-Real-IP"}
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -33,13 +31,13 @@ def is_loopback(host: str) -> bool:
 
 def require_direct_local_call(request: Request) -> None:
     """A name that merely resolves to loopback is how a page rebinds DNS, so the name counts."""
-    host = request.headers.get("Host", "localhost")
+    host = request.environ.get("HTTP_HOST", "localhost")
     if not is_loopback(_split("//" + host)[1]):
         raise _not_local(f'Host is "{host[:100]}", not localhost or a loopback address.')
     if request.remote_addr and not is_loopback(request.remote_addr):
         raise _not_local(f"The call comes from {request.remote_addr}.")
-    for header in _FORWARDING_HEADERS:
-        if header in request.headers:
+    for key, header in _FORWARDING_HEADERS.items():
+        if key in request.environ:
             raise _not_local(f"{header} shows a forwarded call.")
 
 
@@ -50,12 +48,12 @@ def _not_local(finding: str) -> ForbiddenError:
 
 
 def refuse_other_sites(request: Request) -> None:
-    if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+    if request.environ.get("HTTP_SEC_FETCH_SITE", "none") not in ("none", "same-origin"):
         raise ForbiddenError("Sec-Fetch-Site shows a call from another site's page.")
-    own = _split("//" + request.headers.get("Host", "localhost"))[0]
+    own = _split("//" + request.environ.get("HTTP_HOST", "localhost"))[0]
     # Older browsers send no Sec-Fetch-Site, and no Origin either for an image or a link.
     for header in "Origin", "Referer":
-        url = request.headers.get(header)
+        url = request.environ.get(f"HTTP_{header.upper()}")
         if url is not None and _split(url)[0] != own:
             raise ForbiddenError(f"{header} shows a call from another site's page.")
 
@@ -67,6 +65,7 @@ def refuse_other_sites_but_links(request: Request) -> None:
         refuse_other_sites(request)
 
 
+@lru_cache(maxsize=64)
 def _split(url: str) -> tuple[str, str]:
     """The host with its port, and without."""
     try:

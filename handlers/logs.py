@@ -6,11 +6,15 @@ What an entry is about goes in `extra={"fields": ...}`, and is written so that p
 import json
 import logging
 import re
+import sys
+import threading
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
 from scheduler import tokens
 
+_BATCH_SECONDS = 0.2
 _NEEDS_QUOTES = re.compile(r'[ "=]')
 
 
@@ -39,6 +43,32 @@ class _JsonFormatter(logging.Formatter):
         return tokens.redact(json.dumps(entry | getattr(record, "fields", {}), default=str))
 
 
+class _BatchingHandler(logging.Handler):
+    """Writes routine lines a few times a second, so that no call waits its turn to write one.
+
+    A warning is written at once, after what came before it. Only SIGKILL can cost the last lines.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: list[str] = []
+        self._timer: threading.Timer | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.append(self.format(record))
+        if record.levelno > logging.INFO:
+            self.flush()
+        elif self._timer is None:
+            self._timer = threading.Timer(_BATCH_SECONDS, self.flush)
+            self._timer.start()
+
+    def flush(self) -> None:
+        with self.lock or nullcontext(), suppress(OSError, ValueError):  # A full disk, say.
+            lines, self._lines, self._timer = self._lines, [], None
+            sys.stderr.write("".join(f"{line}\n" for line in lines))
+            sys.stderr.flush()
+
+
 @lru_cache(maxsize=1)
 def _whole_seconds(time: int) -> str:
     return f"{datetime.fromtimestamp(time, UTC).astimezone():%Y-%m-%d %H:%M:%S}"
@@ -49,10 +79,10 @@ def _quoted(value: object) -> object:
     return json.dumps(value, ensure_ascii=False) if is_awkward else value
 
 
-def configure(as_json: bool, level: str = "info") -> None:
+def configure(as_json: bool, level: str = "info", *, batching: bool = False) -> None:
     # The logging manual's way not to gather what no format here shows. It halves a line's cost.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    handler = logging.StreamHandler()
+    handler = _BatchingHandler() if batching else logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler])

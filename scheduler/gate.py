@@ -4,6 +4,7 @@ Python runs one thread at a time. When hundreds are ready, as when a whole fleet
 restart, they spend their time waking each other, and even the loop that accepts calls starves.
 """
 
+import queue
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +14,17 @@ _entered = threading.local()
 
 class Gate:
     def __init__(self, width: int) -> None:
-        self._places = threading.Semaphore(width)
+        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()  # A semaphore, but in C.
+        for _ in range(width):
+            self._places.put(None)
 
     def __enter__(self) -> None:
-        self._places.acquire()
+        self._places.get()
         _entered.gate = self
 
     def __exit__(self, *_: object) -> None:
         _entered.gate = None
-        self._places.release()
+        self._places.put(None)
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     pubsub: bool = False
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["info", "warning", "error"] = "info"
+    one_core: bool = True
     require_tokens: bool = False
     behind_proxy: bool = False
 

@@ -134,4 +134,4 @@ def ever_made(store: Store) -> bool:
 
 def redact(text: str) -> str:
     """Keeps the id of any token in the text, which is no secret and says which one it was."""
-    return _ALL_OR_PART_OF_A_TOKEN.sub(r"\1[hidden]", text)
+    return _ALL_OR_PART_OF_A_TOKEN.sub(r"\1[hidden]", text) if "sy_" in text.lower() else text

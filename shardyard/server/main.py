@@ -28,6 +28,7 @@ from scheduler.service import Service
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.sweeper import Sweeper
+from shardyard.server import core
 from shardyard.server.listener import Address, Listener
 from shardyard.server.local_worker import HOSTNAME, LocalWorker, WorkerOptions
 from shardyard.server.threads import MAX_SLOW_CLIENTS, GuardedWorker, GunicornLogger
@@ -52,7 +53,7 @@ def serve(
     on_ready: Callable[[Ready], None],
 ) -> None:
     """Exits when told to stop. Raises `StartupError` before it has started anything."""
-    logs.configure(settings.log_format == "json", settings.log_level)
+    logs.configure(settings.log_format == "json", settings.log_level, batching=True)
     _allow_many_files()
     folder = DataFolder(settings.data)
     with folder.lock():
@@ -135,6 +136,8 @@ class _Server(BaseApplication):  # type: ignore[misc]
         threading.Thread(target=self._die_with_supervisor, daemon=True).start()
         if self.local_worker:
             self.local_worker.close_in_child()
+        if self._settings.one_core:
+            core.keep_to_one()
         service, app = open_service(self._settings)
         self._running = service, Sweeper(service)
         return app
