@@ -12,9 +12,9 @@ from scheduler.records.notifications import (
     PUBSUB,
     SUBSCRIBERS_KEY,
     Channel,
+    Clearance,
     Delivery,
     EventKind,
-    Purge,
     Subscribers,
     Webhook,
     deliveries_by_deadline,
@@ -24,7 +24,7 @@ from scheduler.store import Transaction
 
 MAX_WEBHOOKS = 20
 PENDING_CAP = 1000
-_PURGE_SIZE = 100
+_CLEARANCE_SIZE = 100
 
 
 class Standing(NamedTuple):
@@ -94,23 +94,25 @@ def remove(service: Service, webhook_id: str) -> None:
             tx.delete(Subscribers, SUBSCRIBERS_KEY)
         tx.delete(Webhook, webhook_id)
         tx.delete(Channel, webhook_id)
-        _post_purge(service, tx, Purge(webhook_id=webhook_id))
+        _post_clearance(service, tx, Clearance(webhook_id=webhook_id))
 
     service.transact(body)
 
 
-def purge(service: Service, errand: Purge) -> None:
+def clear(service: Service, errand: Clearance) -> None:
     """Deletes a page of what a removed webhook was owed. The rest goes on through the outbox."""
-    page = service.store.first(deliveries_by_deadline, position(errand.webhook_id), _PURGE_SIZE)
+    page = service.store.first(deliveries_by_deadline, position(errand.webhook_id), _CLEARANCE_SIZE)
 
     def body(tx: Transaction) -> None:
         for delivery in page:
             tx.delete(Delivery, delivery.key)
-        if len(page) == _PURGE_SIZE:
-            _post_purge(service, tx, Purge(webhook_id=errand.webhook_id, step=errand.step + 1))
+        if len(page) == _CLEARANCE_SIZE:
+            _post_clearance(
+                service, tx, Clearance(webhook_id=errand.webhook_id, step=errand.step + 1)
+            )
 
     service.transact(body)
 
 
-def _post_purge(service: Service, tx: Transaction, errand: Purge) -> None:
-    notices.post(tx, f"purge-{errand.webhook_id}-{errand.step}", errand, service.clock())
+def _post_clearance(service: Service, tx: Transaction, errand: Clearance) -> None:
+    notices.post(tx, f"clear-{errand.webhook_id}-{errand.step}", errand, service.clock())

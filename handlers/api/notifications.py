@@ -15,9 +15,9 @@ from scheduler import notifications, webhooks
 from scheduler.errors import InvalidError
 from scheduler.records.notifications import (
     AttemptNotice,
+    Clearance,
     Errand,
     EventKind,
-    Purge,
     Reminder,
     RequestNotice,
     Webhook,
@@ -71,5 +71,5 @@ def run_errand(service: Service, payload: Any) -> None:
             notifications.fan_out(service, errand, schemas.attempt_event_json(errand))
         case Reminder():
             service.couriers.send_off([errand.subscriber_id])
-        case Purge():
-            webhooks.purge(service, errand)
+        case Clearance():
+            webhooks.clear(service, errand)

@@ -127,7 +127,7 @@ class Reminder(Value, kw_only=True, tag=True):
     subscriber_id: str
 
 
-class Purge(Value, kw_only=True, tag=True):
+class Clearance(Value, kw_only=True, tag=True):
     """The webhook was removed, and what it was owed is to be deleted."""
 
     webhook_id: str
@@ -135,4 +135,4 @@ class Purge(Value, kw_only=True, tag=True):
 
 
 Notice: TypeAlias = RequestNotice | AttemptNotice
-Errand: TypeAlias = RequestNotice | AttemptNotice | Reminder | Purge
+Errand: TypeAlias = RequestNotice | AttemptNotice | Reminder | Clearance
