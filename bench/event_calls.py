@@ -1,7 +1,8 @@
 """Event calls of one event each, from 16 clients, against the floor.
 
 Every event changes something: each attempt starts and then completes, which finishes its command
-and, one time in twenty, its request. The floor is sent calls of the same form.
+and, one time in twenty, its request. The floor is sent calls of the same form. It also runs kept
+to one core as `serve` is, to show how much of the difference that makes.
 """
 
 import asyncio
@@ -25,14 +26,19 @@ _WARM_UP_CALLS = 10  # Of each client.
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    ours, floors = side_by_side(
-        folder, lambda at: asyncio.run(_on_shardyard(at)), lambda at: asyncio.run(_on_floor(at))
+    ours, floors, pinned = side_by_side(
+        folder,
+        lambda at: asyncio.run(_on_shardyard(at)),
+        lambda at: asyncio.run(_on_floor(at)),
+        lambda at: asyncio.run(_on_floor(at, on_one_core=True)),
     )
     yield summary("Shardyard", ours, rates(ours), "/s")
     yield summary("the floor", floors, rates(floors), "/s")
+    yield summary("the floor, on one core", pinned, rates(pinned), "/s")
     yield ratio("calls a second", rates(ours), rates(floors), "/s", at_least=RATE_TARGET)
     our_p99s, floor_p99s = ([p99_ms(run.latencies_ms) for run in runs] for runs in (ours, floors))
     yield ratio("99th percentile", our_p99s, floor_p99s, "ms", P99_TARGET)
+    yield ratio("calls a second, against the floor on one core", rates(ours), rates(pinned), "/s")
 
 
 async def _on_shardyard(folder: Path) -> Run:
@@ -51,7 +57,7 @@ async def _on_shardyard(folder: Path) -> Run:
     return run
 
 
-async def _on_floor(folder: Path) -> Run:
+async def _on_floor(folder: Path, *, on_one_core: bool = False) -> Run:
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     tasks = [
@@ -68,7 +74,7 @@ async def _on_floor(folder: Path) -> Run:
     gunicorn = [sys.executable, "-m", "gunicorn", "--bind", f"127.0.0.1:{port}"]
     gunicorn += ["--worker-class", "gthread", "--threads", str(CLIENTS), "--keep-alive", "75"]
     gunicorn += ["--no-control-socket", "--pythonpath", str(Path(__file__).parents[1])]
-    gunicorn += [f"{floor.__name__}:create_app()"]
+    gunicorn += [f"{floor.__name__}:create_app({on_one_core})"]
     with daemon(folder, gunicorn, is_ready=lambda: listens(port)) as supervisor:
         run = await _send_events(url, supervisor, tasks)
     require(floor.event_count(folder) == 2 * ATTEMPTS, "The floor lost events.")

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from flask import Flask, request
 
+from shardyard.server import core
+
 _DATABASE = "floor.sqlite3"
 _SCHEMA = """
 CREATE TABLE requests (id TEXT PRIMARY KEY, event_count INTEGER);
@@ -35,7 +37,9 @@ def event_count(folder: Path) -> int:
         return database.execute("SELECT sum(event_count) FROM requests").fetchone()[0]
 
 
-def create_app() -> Flask:
+def create_app(on_one_core: bool) -> Flask:
+    if on_one_core:
+        core.keep_to_one()
     app, lock = Flask(__name__), threading.Lock()
     database = sqlite3.connect(_DATABASE, isolation_level=None, check_same_thread=False)
     database.execute("PRAGMA synchronous = FULL")
