@@ -27,6 +27,7 @@ def roomy(tmp_path_factory):
             PATH=f"{lab.folder}{os.pathsep}{os.environ['PATH']}",
             CALLS=str(lab.folder / "calls"),
         )
+        eventually(lambda: len(list(lab.client.fleet.devices())) == 4, "the worker")
         yield lab
 
 
