@@ -136,10 +136,12 @@ def _apply_batch(
 ) -> tuple[list[str], list[Event]]:
     """Returns the ids of the attempts to stop, and the events that must wait behind kept ones."""
     tx.prefetch(ref for event in batch for ref in _refs(request_id, event))
-    known_ids, left = {}, []
+    known_ids, unknown_ids, left = {}, {}, []
     with Lifecycle(service, tx, request_id) as lifecycle:
         for event in batch:
             attempt = tx.get(Attempt, event.attempt_id)
+            if attempt is None and event.worker_id:
+                unknown_ids[event.attempt_id] = True  # Deleted, or newer than a restored backup.
             if attempt is None or not _counts(caller, attempt, event):
                 continue
             if attempt.kept_events:
@@ -147,7 +149,8 @@ def _apply_batch(
             else:
                 known_ids[attempt.id] = True
                 _apply(service, tx, lifecycle, attempt, event, lifecycle.now)
-    return [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))], left
+    unwanted_ids = [each for each in known_ids if _must_stop(tx, tx.require(Attempt, each))]
+    return [*unwanted_ids, *unknown_ids], left
 
 
 def _apply(

@@ -61,6 +61,7 @@ class CommandEventSchema(Schema):
     task_id = Name(required=True)
     attempt_id = Name(required=True)
     time = Seconds()
+    worker_id = Name()
     data = Nested(EventDataSchema)
     invocation_status = Dispensable(InvocationStatusSchema)
     findings = Dispensable(FindingsSchema)

@@ -66,6 +66,8 @@ class Event(Value, kw_only=True):
     attempt_id: str
     time: float | None = None
     """By the host's clock. It orders the events of one attempt, and nothing else."""
+    worker_id: str | None = None
+    """Only a Shardyard worker gives one."""
     data: Report = Report()
     invocation_status: InvocationStatus | None = None
     findings: Findings | None = None

@@ -136,6 +136,7 @@ class HostClient:
     ) -> None:
         """The server gives the name to one `worker_id` at a time, or to one that `replaces` it."""
         self._introduction = {"features": features, "worker_id": worker_id, "replaces": replaces}
+        self._worker_id = worker_id
         self.hostname = hostname
         self.cluster = cluster
         self._started_at_millis = time.time_ns() // 1_000_000
@@ -184,6 +185,7 @@ class HostClient:
                 "findings": event.findings,
                 "time": int(time.time()),
                 "hostname": self.hostname,
+                "worker_id": self._worker_id,
                 "task_id": task.task_id,
                 "attempt_id": task.attempt_id,
                 "device_serials": task.device_serials,

@@ -12,7 +12,7 @@ import pytest
 
 from shardyard import Client, Job, State, UnavailableError, Verdict
 from shardyard.server.threads import MAX_SLOW_CLIENTS
-from tests.acceptance.lab import PATIENCE_SECONDS, Lab, eventually
+from tests.acceptance.lab import PATIENCE_SECONDS, Lab, eventually, is_running
 
 NOISY = "head -c 40000 /dev/zero; echo $SHARDYARD_SHARD_INDEX >out"
 
@@ -80,6 +80,22 @@ def test_a_backup_taken_under_load_restores_to_a_consistent_server(lab, tmp_path
             outs = [b"".join(other.client.artifacts(each).read("out")) for each in done]
             assert sorted(outs) == [b"0\n", b"1\n", b"2\n"]
             assert [other.log(each) for each in done] == [bytes(40000)] * 3
+
+
+def test_a_worker_stops_a_task_that_is_newer_than_the_restored_backup(lab):
+    lab.serve()
+    lab.cli("backup", "copy.tar", "--data", str(lab.data))
+    lab.worker()
+    lab.client.submit(Job(lab.gate.command()))
+    (pid,) = lab.gate.wait_for_starts(1)
+
+    lab.kill_server()
+    lab.data = lab.folder / "restored"
+    lab.cli("restore", "copy.tar", "--data", str(lab.data))
+    lab.serve()
+
+    eventually(lambda: not is_running(pid), "the task to be stopped")
+    assert lab.client.wait(lab.client.submit(Job(["true"]))).verdict is Verdict.PASSED
 
 
 def test_restore_refuses_a_used_folder_and_a_file_that_is_not_whole(lab):

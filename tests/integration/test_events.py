@@ -151,3 +151,10 @@ def test_a_worker_is_told_to_stop_attempts_whose_command_has_ended(lab):
     beats = [lab.event(task, "TestRunInProgress") for task in (sibling, other, sibling)]
     reply = lab.post("command_events", {"command_events": beats})
     assert reply == {"stop_attempt_ids": [sibling["attempt_id"]]}
+
+
+def test_only_a_worker_is_told_to_stop_an_attempt_that_the_server_does_not_know(lab):
+    beat = lab.event({"task_id": "7-1-0", "attempt_id": "forgotten"}, "TestRunInProgress")
+    lab.post("command_events", {"command_events": [beat]}, status=204)
+    reply = lab.post("command_events", {"command_events": [beat | {"worker_id": "w"}]})
+    assert reply == {"stop_attempt_ids": ["forgotten"]}
