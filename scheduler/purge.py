@@ -26,7 +26,7 @@ from scheduler.records.files import (
     pieces_by_space,
     request_space,
 )
-from scheduler.records.housekeeping import Purge
+from scheduler.records.housekeeping import InputsReview, Purge
 from scheduler.records.placements import Watch
 from scheduler.records.requests import (
     Command,
@@ -54,6 +54,9 @@ def delete_by_tag(service: Service, tag: str, page_token: str = "") -> Deletion:
     """One page of the requests with this tag. Those that are not wholly finished are left."""
     prefix = position(tag)
     page = service.store.scan(requests_by_tag, prefix + page_token, prefix + END, _PAGE_SIZE)
+    if service.store.get_existing(RequestInputs, [entry.record.key for entry in page]):
+        review = InputsReview(hour=int(service.clock() // 3600))
+        service.transact(lambda tx: tx.put(review))
     deleted_count = sum(delete(service, entry.record) for entry in page)
     rest = page[-1].next.removeprefix(prefix) if len(page) == _PAGE_SIZE else None
     return Deletion(deleted_count, len(page) - deleted_count, rest)

@@ -23,7 +23,12 @@ from scheduler.records.files import (
     input_pieces_by_last_use,
     requests_by_bundle,
 )
-from scheduler.records.housekeeping import purges_by_age, receipts_by_deadline
+from scheduler.records.housekeeping import (
+    InputsReview,
+    purges_by_age,
+    receipts_by_deadline,
+    reviews_by_age,
+)
 from scheduler.records.requests import requests_by_state
 from scheduler.records.submission import Receipt
 from scheduler.service import Service
@@ -32,6 +37,7 @@ from scheduler.store import Transaction
 PERIOD_SECONDS = 2
 
 _DAY_SECONDS = 24 * 3600
+_PIECE_LAG_SECONDS = 2 * USE_PRECISION_SECONDS
 _PAGE_SIZE = 50
 
 
@@ -50,7 +56,7 @@ def sweep(service: Service) -> None:
 
 def steps(service: Service) -> Iterator[None]:
     now, kept_seconds = service.clock(), service.settings.retention_days * _DAY_SECONDS
-    yield from chain(_receipts(service, now), _purges(service))
+    yield from chain(_receipts(service, now), _purges(service), _reviews(service, now))
     if kept_seconds:
         yield from _inputs(service, now - max(kept_seconds, _DAY_SECONDS))
         yield from _requests(service, now - kept_seconds)
@@ -73,6 +79,14 @@ def _purges(service: Service) -> Iterator[None]:
         for each in purges:
             yield from purge.steps(service, each)
             yield
+
+
+def _reviews(service: Service, now: Timestamp) -> Iterator[None]:
+    """Waits until all that the deleted requests used is old enough to be judged."""
+    cutoff = now - _DAY_SECONDS
+    if reviews := service.store.overdue(reviews_by_age, cutoff - _PIECE_LAG_SECONDS, _PAGE_SIZE):
+        yield from _inputs(service, cutoff)
+        service.store.discard([(InputsReview, review.key) for review in reviews])
 
 
 def _requests(service: Service, cutoff: Timestamp) -> Iterator[None]:
@@ -98,7 +112,7 @@ def _inputs(service: Service, cutoff: Timestamp) -> Iterator[None]:
             else:
                 service.transact(partial(_delete_if_unchanged, bundle))
             yield
-    cutoff -= 2 * USE_PRECISION_SECONDS
+    cutoff -= _PIECE_LAG_SECONDS
     while old_pieces := store.overdue(input_pieces_by_last_use, cutoff, _PAGE_SIZE):
         for piece in old_pieces:
             if service.transact(partial(_doom_if_unchanged, piece)):

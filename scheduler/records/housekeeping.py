@@ -37,6 +37,22 @@ def purges_by_age(purge: Purge) -> list[str]:
     return due(purge.created_at)
 
 
+class InputsReview(Record, kw_only=True):
+    """Requests were deleted by hand in this hour, so some inputs may now be of no use."""
+
+    hour: int
+    """Since the epoch."""
+
+    @property
+    def key(self) -> str:
+        return str(self.hour)
+
+
+@index(InputsReview)
+def reviews_by_age(review: InputsReview) -> list[str]:
+    return due((review.hour + 1) * 3600)
+
+
 @index(Request)
 def open_requests_by_user(request: Request) -> Iterator[str]:
     if not request.state.final:

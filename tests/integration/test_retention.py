@@ -166,6 +166,21 @@ def test_inputs_go_when_no_request_names_them_and_shared_pieces_stay(lab, blobs)
     assert lab.service.quotas.stored_bytes() == 0
 
 
+def test_deleting_by_tag_frees_its_inputs_a_day_later_with_retention_off(lab, blobs):
+    doomed, kept = send_inputs(lab, a=b"own", b=b"shared"), send_inputs(lab, b=b"shared")
+    for bundle, tag in (doomed, "scratch"), (kept, "release"):
+        lab.post(f"requests/{lab.submit(argv_info(inputs=bundle), tags=[tag])}/cancel")
+    lab.post("admin/delete_requests", {"tag": "scratch"})
+
+    lab.now += DAY - 1
+    sweep(lab)
+    assert stored_pieces(blobs) == {b"own", b"shared"}
+    lab.now += 4 * 3600
+    sweep(lab)
+    assert stored_pieces(blobs) == {b"shared"}
+    assert "InputsReview" not in stored_kinds(lab)
+
+
 def test_a_bundle_that_is_named_while_retention_looks_at_it_is_kept(lab, blobs, monkeypatch):
     lab.configure(retention_days=1)
     bundle = send_inputs(lab, a=b"own")
