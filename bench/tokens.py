@@ -1,12 +1,14 @@
 """What a token adds to an event call, over real HTTP.
 
-Two servers take the same calls in turn: one is open, and the other needs a host's token.
+Two servers take the same calls in turn: one is open, and the other needs a host's token. Which
+core a server lands on can matter more than the token does, so there are several pairs of servers.
 """
 
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 
 from bench.harness import Figure, interleave, processes, ratio
@@ -17,10 +19,15 @@ from scheduler.store.sqlite import SqliteStore
 from shardyard import Client, Job
 from shardyard.client.host import Device, Event, HostClient
 
-ROUNDS = 3000
+PAIRS, ROUNDS = 10, 600
 
 
 def measure(folder: Path) -> Iterator[Figure]:
+    with_token, without = zip(*(_time_pair(folder / str(n)) for n in range(PAIRS)), strict=True)
+    yield ratio("with a token, against none", chain(*with_token), chain(*without), "ms", 1.05)
+
+
+def _time_pair(folder: Path) -> tuple[list[float], list[float]]:
     with closing(SqliteStore(DataFolder(folder / "closed" / "data").database)) as store:
         user, host = (
             tokens.create(store, Caller(role=role, user="bench"), time.time())
@@ -29,9 +36,7 @@ def measure(folder: Path) -> Iterator[Figure]:
     with ExitStack() as stack:
         with_token = _event_call(stack, folder / "closed", user, host)
         without = _event_call(stack, folder / "open", None, None)
-        yield ratio(
-            "with a token, against none", *interleave(with_token, without, ROUNDS), "ms", 1.05
-        )
+        return interleave(with_token, without, ROUNDS)
 
 
 def _event_call(
