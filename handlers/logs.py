@@ -74,6 +74,7 @@ def _whole_seconds(time: int) -> str:
     return f"{datetime.fromtimestamp(time, UTC).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
+@lru_cache(maxsize=1024, typed=True)  # The same few states, hosts and ids fill most lines.
 def _quoted(value: object) -> object:
     is_awkward = isinstance(value, str) and _NEEDS_QUOTES.search(value)
     return json.dumps(value, ensure_ascii=False) if is_awkward else value

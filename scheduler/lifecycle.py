@@ -21,7 +21,7 @@ from scheduler.records.enums import State, Verdict
 from scheduler.records.placements import Placement
 from scheduler.records.requests import Cancellation, Command, Request, command_key
 from scheduler.records.system import REQUEST_SYNC_QUEUE
-from scheduler.records.tasks import Task, leasable_tasks, task_key
+from scheduler.records.tasks import Task, task_key
 from scheduler.rules import commands, requests
 from scheduler.rules.expansion import Plan
 from scheduler.service import Service
@@ -31,6 +31,7 @@ from scheduler.store import Ref, Transaction
 _STEP_COMMANDS = 250
 _STEP_TASKS = 1000
 _STEP_TASK_BYTES = 1_000_000
+_MAX_ENTRY_BYTES = 600  # Of a task's position in one queue.
 
 
 def request_refs(request_id: int) -> list[Ref]:
@@ -228,7 +229,9 @@ class Lifecycle:
             self._tx.put(task)
         self._count_tagged_slots(command, command.runs_started * requirements.slot_count)
         self._move(command, commands.Outcome(State.QUEUED))
-        return command.runs_started * len(msgspec.json.encode([task, leasable_tasks.entries(task)]))
+        queue_count = len(requirements.groups) if requirements.allow_partial else 1
+        task_bytes = len(msgspec.json.encode(task)) + queue_count * _MAX_ENTRY_BYTES
+        return command.runs_started * task_bytes
 
     def _store_request(self) -> None:
         request = self.request

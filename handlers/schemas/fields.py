@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from marshmallow import ValidationError, fields
 
-from handlers.schemas.base import Schema, describe
+from handlers.schemas.base import Schema, describe, deserialize
 from scheduler.errors import NotFoundError
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,8 @@ class Remark(Text):
         self.cut_length = cut_length
 
     def _checked(self, text: str) -> str:
-        return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text[: self.cut_length])
+        text = text[: self.cut_length]
+        return text if text.isprintable() else _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 class Int64(fields.Field[int]):
@@ -187,13 +188,16 @@ class Time(fields.Field[float]):
 class Nested(fields.Nested):
     default_error_messages = _MESSAGES
 
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        return self.schema.load(value)
+
 
 class Dispensable(Nested):
     """A part of an event that is dropped if it is bad, so that the rest still counts."""
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
         try:
-            return self.schema.load(value)
+            return super()._deserialize(value)
         except ValidationError as error:
             log.warning("Ignored the %s of an event: %s", self.name, describe(error))
             return None
@@ -228,7 +232,7 @@ class List(fields.List[Any]):
         items, errors = [], {}
         for place, item in enumerate(value):
             try:
-                items.append(self.inner.deserialize(item))
+                items.append(deserialize(self.inner, item))
             except ValidationError as error:
                 errors[place] = error.messages
                 if not self.skip_bad:

@@ -21,10 +21,10 @@ class State(StrEnum):
 
     @property
     def final(self) -> bool:
-        return self not in _UNFINISHED
+        return self in FINAL_STATES
 
 
-_UNFINISHED = {State.UNKNOWN, State.QUEUED, State.RUNNING}
+FINAL_STATES = frozenset({State.CANCELED, State.COMPLETED, State.ERROR, State.FATAL})
 
 
 class Verdict(StrEnum):

@@ -5,7 +5,7 @@ state never means reading the records below. Neither holds a command line or req
 are derived from the specification, which keeps 2,000 commands within one commit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -18,7 +18,14 @@ from scheduler.records.base import (
     microseconds,
     position,
 )
-from scheduler.records.enums import CancelReason, ErrorReason, RequestType, State, Verdict
+from scheduler.records.enums import (
+    FINAL_STATES,
+    CancelReason,
+    ErrorReason,
+    RequestType,
+    State,
+    Verdict,
+)
 from scheduler.records.placements import Placement
 from scheduler.records.submission import Context
 
@@ -45,6 +52,13 @@ class Counts(Struct, frozen=True, omit_defaults=True):
 class Cancellation(Struct, frozen=True, omit_defaults=True):
     reason: CancelReason
     message: str | None = None
+
+
+def _count(by_state: dict[State, int], states: Iterable[State]) -> int:
+    total = 0
+    for state in states:  # A third of the cost of `sum`, and an event counts a dozen times.
+        total += by_state.get(state, 0)
+    return total
 
 
 class Request(Record, kw_only=True):
@@ -91,11 +105,11 @@ class Request(Record, kw_only=True):
         return bool(self.commands_by_state)
 
     def commands_in(self, *states: State) -> int:
-        return sum(self.commands_by_state.get(state, 0) for state in states)
+        return _count(self.commands_by_state, states)
 
     @property
     def finished_count(self) -> int:
-        return sum(count for state, count in self.commands_by_state.items() if state.final)
+        return _count(self.commands_by_state, FINAL_STATES)
 
 
 def _newest_first(request: Request) -> str:
@@ -181,7 +195,7 @@ class Command(Record, kw_only=True):
         return command_key(self.request_id, self.id)
 
     def attempts_in(self, *states: State) -> int:
-        return sum(self.attempts_by_state.get(state, 0) for state in states)
+        return _count(self.attempts_by_state, states)
 
 
 @index(Command)
