@@ -234,7 +234,7 @@ def test_one_server_at_a_time_posts_and_another_takes_over_if_it_stalls(
 
 
 def test_removing_a_webhook_deletes_what_it_was_owed(lab, receiver, store, monkeypatch):
-    monkeypatch.setattr(webhooks, "_PURGE_SIZE", 2)
+    monkeypatch.setattr(webhooks, "_CLEARANCE_SIZE", 2)
     added = add(lab, receiver.url)
     receiver.answer = lambda post: 500
     request_ids = [lab.submit() for _ in range(5)]
