@@ -5,15 +5,16 @@ history, and it counts a long queue without reading it. Nothing is read in one t
 figures of a busy lab may be slightly at odds.
 """
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from scheduler.records.attempts import Attempt, attempts_by_deadline
-from scheduler.records.base import END, SEPARATOR, Timestamp, position
+from scheduler.records.base import END, SEPARATOR, Index, R, Timestamp, position
 from scheduler.records.fleet import GONE, DeviceInfo, Host, hosts_by_deadline
 from scheduler.records.tasks import Requirements, Task, leasable_tasks, queue_prefixes
 from scheduler.rules import availability, counts
@@ -24,6 +25,7 @@ from scheduler.store import Entry, Store
 MAX_DEPTH = 10_000
 MAX_RUNNING = 20_000
 _MAX_HOSTS = 5000
+_PAGE_SIZE = 100
 _MAX_TARGETS = 200
 _HOPS_PER_TARGET = 10
 _TASKS_PER_HOP = 20
@@ -90,7 +92,8 @@ class _Loads(dict[tuple[str, str], Load]):
         return self[next(each for each in names if prefix.startswith(position(*each)))]
 
 
-def survey(service: Service) -> Survey:
+def survey(service: Service, rest_seconds: float = 0) -> Survey:
+    """Where nobody waits for it, a rest after each page of a large lab lets other calls by."""
     store, now, loads = service.store, service.clock(), _Loads()
     heads: list[Task] = []
     targets = list(islice(_targets(store), _MAX_TARGETS))
@@ -101,13 +104,18 @@ def survey(service: Service) -> Survey:
         load.oldest_wait_seconds = max(now - min(task.queued_at for task in [first, *found]), 0)
         heads += found
 
-    # A sign of life moves a record along these indexes, so it may be met twice.
-    attempts = {each.id: each for each in islice(store.walk(attempts_by_deadline), MAX_RUNNING)}
-    hosts = {each.key: each for each in islice(store.walk(hosts_by_deadline), _MAX_HOSTS)}
-    for task in store.get_existing(Task, {each.task_key for each in attempts.values()}):
-        loads.of_queue(task.requirements, queue_prefixes(task.requirements)[0]).running += 1
-    held = {place for attempt in attempts.values() for place in _places(attempt)}
-    for host in hosts.values():
+    held: set[tuple[str, str]] = set()
+    running = Counter[Requirements]()
+    for attempts in _pages(store, attempts_by_deadline, MAX_RUNNING, rest_seconds):
+        held.update(place for attempt in attempts for place in _places(attempt))
+        tasks = store.get_existing(Task, {attempt.task_key for attempt in attempts})
+        running.update(task.requirements for task in tasks)
+    for wanted, count in running.items():
+        loads.of_queue(wanted, queue_prefixes(wanted)[0]).running += count
+
+    host_count = 0
+    for host in chain.from_iterable(_pages(store, hosts_by_deadline, _MAX_HOSTS, rest_seconds)):
+        host_count += 1
         for device in counts.shown_devices(host):
             if host.clusters and device.run_target and device.state != GONE:
                 use = use_of(host, device, (host.hostname, device.device_serial) in held, now)
@@ -115,11 +123,27 @@ def survey(service: Service) -> Survey:
 
     is_capped = (
         len(targets) == _MAX_TARGETS
-        or len(attempts) == MAX_RUNNING
-        or len(hosts) == _MAX_HOSTS
+        or running.total() == MAX_RUNNING
+        or host_count == _MAX_HOSTS
         or any(load.waiting == MAX_DEPTH for load in loads.values())
     )
     return Survey(now, [loads[names] for names in sorted(loads)], heads, is_capped)
+
+
+def _pages(store: Store, deadlines: Index[R], most: int, rest_seconds: float) -> Iterator[list[R]]:
+    """Each record once, though a sign of life moves it along the index.
+
+    A large lab's records are not held all at once: the garbage collector would stop every thread
+    for a third of a second to look through them.
+    """
+    seen: set[str] = set()
+    records = store.walk(deadlines, page_size=_PAGE_SIZE)
+    while len(seen) < most and (page := list(islice(records, min(_PAGE_SIZE, most - len(seen))))):
+        new = {record.key: record for record in page if record.key not in seen}
+        seen.update(new)
+        yield list(new.values())
+        if rest_seconds and len(page) == _PAGE_SIZE:
+            time.sleep(rest_seconds)
 
 
 def use_of(host: Host, device: DeviceInfo, is_held: bool, now: Timestamp) -> Use:

@@ -74,6 +74,7 @@ _COUNT = """SELECT count(*) FROM (SELECT 1 FROM entries WHERE entry >= ? AND ent
 _MAX_GROUP = 64
 _ROWS_PER_STATEMENT = 50
 _REMEMBERED_BYTES = 8 << 20
+_PAGES_PER_CHECKPOINT = 300  # Every write waits for one. At the usual 1,000 that is 15 ms.
 _MAX_IDLE_READERS = 16
 _BUSY_TIMEOUT_SECONDS = 10
 
@@ -155,6 +156,7 @@ class SqliteStore(Store):
         try:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_PER_CHECKPOINT}")
             connection.execute("PRAGMA temp_store = MEMORY")
         except sqlite3.Error:
             connection.close()

@@ -1,12 +1,15 @@
-"""Keeps the serving process on one core: whichever other programs are using least.
+"""Fits the interpreter to a server of many threads: on one core, and with short pauses.
 
 Python runs one thread at a time, so a second core adds little. What it costs is more: each time
 that a thread lets go of the interpreter, one on another core is woken to take it, with cold caches.
+So the process keeps to whichever core other programs are using least.
 """
 
 import contextlib
+import gc
 import os
 import random
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -15,6 +18,19 @@ import psutil
 
 _CHECK_SECONDS = 0.5
 _WORTH_A_MOVE_PERCENT = 30
+_TURN_SECONDS = 0.001
+_OBJECTS_PER_COLLECTION = 2000
+
+
+def keep_pauses_short() -> None:
+    """Call it once the app is loaded."""
+    # A call lets go of the interpreter a dozen times, and waits this long each time for a thread
+    # that is busy with a scrape or a large page.
+    sys.setswitchinterval(_TURN_SECONDS)
+    # A collection stops every call. It need not look through the modules, and nearly all that a
+    # call makes is freed without one.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 def keep_to_one() -> None:

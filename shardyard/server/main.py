@@ -140,6 +140,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
             core.keep_to_one()
         service, app = open_service(self._settings)
         self._running = service, Sweeper(service)
+        core.keep_pauses_short()
         return app
 
     def _die_with_supervisor(self) -> None:

@@ -1,5 +1,7 @@
 """The survey of queues and devices, and the day of samples made from it."""
 
+from types import SimpleNamespace
+
 from scheduler import samples
 from scheduler.records.samples import HOURS_KEPT
 from scheduler.survey import survey
@@ -40,6 +42,22 @@ def test_a_survey_reads_neither_finished_work_nor_the_length_of_a_queue(lab, wat
     for _ in range(3):
         lab.run()
     assert records_read() == before
+
+
+def test_an_attempt_that_beats_between_two_pages_is_counted_once(lab, monkeypatch):
+    lab.submit(info(shard_count=5))
+    tasks = lab.lease(*map(device, "ABCDE"))
+
+    def beat(_seconds):
+        lab.now += 1
+        if tasks:
+            lab.report(tasks.pop(), "TestRunInProgress")
+
+    monkeypatch.setattr("scheduler.survey._PAGE_SIZE", 2)
+    monkeypatch.setattr("scheduler.survey.time", SimpleNamespace(sleep=beat))
+    (bench,) = survey(lab.service, rest_seconds=1).loads
+    assert (bench.running, bench.devices) == (5, {"busy": 5})
+    assert len(tasks) < 3
 
 
 def test_samples_cover_the_last_day_once_a_minute_in_bounded_records(lab, watched):
