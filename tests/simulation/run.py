@@ -63,7 +63,7 @@ _BATCH_SIZES = (
     "scheduler.events._EVENTS_PER_COMMIT",
     "scheduler.timeouts._PAGE_SIZE",
     "scheduler.couriers._PAGE_SIZE",
-    "scheduler.webhooks._PURGE_SIZE",
+    "scheduler.webhooks._CLEARANCE_SIZE",
     "scheduler.purge._RECORDS_PER_STEP",
     "scheduler.sticky._MOVES_PER_COMMIT",
 )
