@@ -8,12 +8,12 @@ from scheduler.survey import Use, survey
 PERIOD_SECONDS = 60
 DAY_SECONDS = 24 * 3600
 
-_REST_SECONDS = 0.02
+_REST_SECONDS = 0.08  # Nobody waits for a sample, so it leaves the processor to calls.
 
 
 def sweep(service: Service) -> None:
     """Takes this minute's sample, in place of any that it already has."""
-    found = survey(service, _REST_SECONDS)
+    found = survey(service, rest=lambda: service.stopping.wait(_REST_SECONDS))
     now, devices = found.taken_at, found.devices
     sample = Sample(
         taken_at=now,

@@ -53,6 +53,7 @@ class Service:
         self.outbox = Outbox(store, queue, clock, self.couriers.sweep)
         self.polls = Polls(settings.max_waiters)
         self.watchers = Watchers(settings.max_waiters)
+        self.stopping = threading.Event()
         self.turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
         self.quotas = Quotas(store, clock, lambda: self.settings)
         self.meters = Meters()
@@ -83,6 +84,7 @@ class Service:
 
     def end_waits(self) -> None:
         """Answers every held call, and holds no more: the server is stopping."""
+        self.stopping.set()
         self.polls.close()
         self.watchers.close()
 

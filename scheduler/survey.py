@@ -5,9 +5,8 @@ history, and it counts a long queue without reading it. Nothing is read in one t
 figures of a busy lab may be slightly at odds.
 """
 
-import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain, islice
@@ -26,6 +25,7 @@ MAX_DEPTH = 10_000
 MAX_RUNNING = 20_000
 _MAX_HOSTS = 5000
 _PAGE_SIZE = 100
+_HOSTS_PER_REST = 20  # As much work as a page of attempts.
 _MAX_TARGETS = 200
 _HOPS_PER_TARGET = 10
 _TASKS_PER_HOP = 20
@@ -92,8 +92,8 @@ class _Loads(dict[tuple[str, str], Load]):
         return self[next(each for each in names if prefix.startswith(position(*each)))]
 
 
-def survey(service: Service, rest_seconds: float = 0) -> Survey:
-    """Where nobody waits for it, a rest after each page of a large lab lets other calls by."""
+def survey(service: Service, rest: Callable[[], object] = lambda: None) -> Survey:
+    """In a large lab it calls `rest` after every few milliseconds of work."""
     store, now, loads = service.store, service.clock(), _Loads()
     heads: list[Task] = []
     targets = list(islice(_targets(store), _MAX_TARGETS))
@@ -106,16 +106,20 @@ def survey(service: Service, rest_seconds: float = 0) -> Survey:
 
     held: set[tuple[str, str]] = set()
     running = Counter[Requirements]()
-    for attempts in _pages(store, attempts_by_deadline, MAX_RUNNING, rest_seconds):
+    for attempts in _pages(store, attempts_by_deadline, MAX_RUNNING):
         held.update(place for attempt in attempts for place in _places(attempt))
         tasks = store.get_existing(Task, {attempt.task_key for attempt in attempts})
         running.update(task.requirements for task in tasks)
+        if running.total() >= _PAGE_SIZE:
+            rest()
     for wanted, count in running.items():
         loads.of_queue(wanted, queue_prefixes(wanted)[0]).running += count
 
     host_count = 0
-    for host in chain.from_iterable(_pages(store, hosts_by_deadline, _MAX_HOSTS, rest_seconds)):
+    for host in chain.from_iterable(_pages(store, hosts_by_deadline, _MAX_HOSTS)):
         host_count += 1
+        if host_count % _HOSTS_PER_REST == 0:
+            rest()
         for device in counts.shown_devices(host):
             if host.clusters and device.run_target and device.state != GONE:
                 use = use_of(host, device, (host.hostname, device.device_serial) in held, now)
@@ -130,7 +134,7 @@ def survey(service: Service, rest_seconds: float = 0) -> Survey:
     return Survey(now, [loads[names] for names in sorted(loads)], heads, is_capped)
 
 
-def _pages(store: Store, deadlines: Index[R], most: int, rest_seconds: float) -> Iterator[list[R]]:
+def _pages(store: Store, deadlines: Index[R], most: int) -> Iterator[list[R]]:
     """Each record once, though a sign of life moves it along the index.
 
     A large lab's records are not held all at once: the garbage collector would stop every thread
@@ -142,8 +146,6 @@ def _pages(store: Store, deadlines: Index[R], most: int, rest_seconds: float) ->
         new = {record.key: record for record in page if record.key not in seen}
         seen.update(new)
         yield list(new.values())
-        if rest_seconds and len(page) == _PAGE_SIZE:
-            time.sleep(rest_seconds)
 
 
 def use_of(host: Host, device: DeviceInfo, is_held: bool, now: Timestamp) -> Use:

@@ -7,6 +7,7 @@ the app, as in a long poll, is no wait on the client.
 
 import contextlib
 import logging
+import math
 import select
 import socket
 import threading
@@ -28,6 +29,7 @@ _LEAST_BYTES_PER_SECOND = 16 * 1024
 _CHECK_SECONDS = 0.25
 _LINGER_SECONDS = 2
 _NEXT_CALL_MILLIS = 20
+_SIGN_OF_LIFE_SECONDS = 1
 
 
 class _Wait(NamedTuple):
@@ -73,6 +75,7 @@ class _Body:
 
 class GuardedWorker(ThreadWorker):  # type: ignore[misc]
     patience_seconds: ClassVar[float] = 10
+    _notified_at = -math.inf
 
     def load_wsgi(self) -> None:
         super().load_wsgi()
@@ -82,6 +85,12 @@ class GuardedWorker(ThreadWorker):  # type: ignore[misc]
         self._current = threading.local()
         self._waits = _Waits(self.patience_seconds)
         threading.Thread(target=self._waits.enforce, daemon=True).start()
+
+    def notify(self) -> None:
+        """Gunicorn would touch a file on every turn of its main loop, which is twice a call."""
+        if (now := time.monotonic()) >= self._notified_at + _SIGN_OF_LIFE_SECONDS:
+            self._notified_at = now
+            super().notify()
 
     def handle(self, connection: Any) -> object:
         self._current.connection = connection

@@ -1,7 +1,5 @@
 """The survey of queues and devices, and the day of samples made from it."""
 
-from types import SimpleNamespace
-
 from scheduler import samples
 from scheduler.records.samples import HOURS_KEPT
 from scheduler.survey import survey
@@ -48,16 +46,25 @@ def test_an_attempt_that_beats_between_two_pages_is_counted_once(lab, monkeypatc
     lab.submit(info(shard_count=5))
     tasks = lab.lease(*map(device, "ABCDE"))
 
-    def beat(_seconds):
+    def beat():
         lab.now += 1
         if tasks:
             lab.report(tasks.pop(), "TestRunInProgress")
 
     monkeypatch.setattr("scheduler.survey._PAGE_SIZE", 2)
-    monkeypatch.setattr("scheduler.survey.time", SimpleNamespace(sleep=beat))
-    (bench,) = survey(lab.service, rest_seconds=1).loads
+    (bench,) = survey(lab.service, rest=beat).loads
     assert (bench.running, bench.devices) == (5, {"busy": 5})
     assert len(tasks) < 3
+
+
+def test_a_stopping_server_does_not_wait_for_a_sample_to_rest(lab, monkeypatch):
+    lab.submit(info(shard_count=2))
+    lab.lease(*map(device, "AB"))
+    monkeypatch.setattr("scheduler.survey._PAGE_SIZE", 1)
+    monkeypatch.setattr("scheduler.samples._REST_SECONDS", 3600)
+    lab.service.end_waits()
+    samples.sweep(lab.service)
+    assert [each.running for each in samples.last_day(lab.service)] == [2]
 
 
 def test_samples_cover_the_last_day_once_a_minute_in_bounded_records(lab, watched):
