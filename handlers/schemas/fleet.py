@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from marshmallow import post_load
-
 from handlers.schemas.base import Schema
 from handlers.schemas.fields import List, Name, Remark, Remarks, Seconds, Text
 
@@ -55,8 +53,9 @@ class HostEventSchema(Schema):
     host_update_task_id = Remark()
     host_update_state_display_message = Remark(1024)
 
-    @post_load
-    def _merge_synonyms(self, event: dict[str, Any], **_: Any) -> dict[str, Any]:
+    def load(self, data: Any, **options: Any) -> Any:
+        """Merges the fields that have two names."""
+        event = super().load(data, **options)
         return event | {
             "type": event.get("event_type") or event.get("type", ""),
             "state": event.get("host_state") or event.get("state"),

@@ -56,6 +56,7 @@ def _quoted(text: str) -> str:
     return quoted if len(quoted) <= _MAX_PART_LENGTH else "#" + digest(text.encode())
 
 
+@lru_cache(maxsize=8192)  # Each write of a record finds most of its positions as they were.
 def position(*fields: str | int) -> str:
     """A position, or the prefix of all those that begin with these fields. Numbers ascend."""
     text = ""
