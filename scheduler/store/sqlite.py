@@ -33,7 +33,8 @@ _Writes = dict[str, tuple[Record | None, bytes]]
 _encode = msgspec.json.Encoder().encode
 
 # A record lists its own index entries and triggers keep the entries table in step, so a write is
-# one statement.
+# one statement. They search the lists as text, as SQLite would build a table for each comparison of
+# sets. No entry holds a quotation mark.
 _SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS records (
@@ -48,9 +49,9 @@ END;
 CREATE TRIGGER IF NOT EXISTS index_updated AFTER UPDATE ON records
 WHEN old.entries != new.entries BEGIN
     DELETE FROM entries WHERE entry IN (
-        SELECT value FROM json_each(old.entries) EXCEPT SELECT value FROM json_each(new.entries));
+        SELECT value FROM json_each(old.entries) WHERE NOT instr(new.entries, json_quote(value)));
     INSERT INTO entries SELECT value, new.ref FROM json_each(new.entries)
-        WHERE value NOT IN (SELECT value FROM json_each(old.entries));
+        WHERE NOT instr(old.entries, json_quote(value));
 END;
 CREATE TRIGGER IF NOT EXISTS index_deleted AFTER DELETE ON records BEGIN
     DELETE FROM entries WHERE entry IN (SELECT value FROM json_each(old.entries));
@@ -60,8 +61,8 @@ PRAGMA user_version = {version};
 COMMIT;
 """
 # Rows come back as one value, joined by a byte that UTF-8 never has.
-_FETCH = """SELECT CAST(group_concat(ref || x'ff' || body, x'ff') AS BLOB) FROM records
-    WHERE ref IN (SELECT value FROM json_each(?))"""
+_FETCH = """SELECT CAST(group_concat(ref || x'ff' || body, x'ff') AS BLOB)
+    FROM json_each(?) CROSS JOIN records ON ref = value"""
 _FETCH_ONE = """SELECT ref, body FROM records WHERE ref = ?"""
 _PUT = """INSERT INTO records VALUES {rows}
     ON CONFLICT (ref) DO UPDATE SET body = excluded.body, entries = excluded.entries"""
