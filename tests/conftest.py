@@ -1,7 +1,9 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from werkzeug.routing import Rule
 
 from scheduler.store.sqlite import SqliteStore
 
@@ -20,6 +22,27 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "may_skip: needs what CI cannot install")
+    gc.set_threshold(20_000)  # Each full collection looks through all that the tests import.
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _routes_are_compiled_once():
+    """Most tests make an app, and nearly all the cost of that is compiling code for `url_for`."""
+    compile_builder, compiled = Rule._compile_builder, {}
+
+    def remembered(rule, append_unknown):
+        key = rule.rule, append_unknown, repr(rule.defaults)
+        if key not in compiled:
+            compiled[key] = compile_builder(rule, append_unknown)
+        return compiled[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rule, "_compile_builder", remembered)
+        yield
 
 
 @pytest.hookimpl(wrapper=True)
