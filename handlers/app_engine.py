@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from handlers import backends, logs
+from handlers import backends, logs, stores
 from handlers.api.cron import CRON_ROOT
 from handlers.api.queues import QUEUE_ROOT
 from handlers.auth import FROM_QUEUE
@@ -36,7 +36,7 @@ loglevel = "warning"
 def on_starting(_supervisor: object) -> None:
     """Gunicorn calls it before it forks, where a refusal is one line and not a traceback."""
     try:
-        backends.check(_settings())
+        stores.check(_settings())
     except StartupError as error:
         sys.exit(f"Shardyard cannot start. {error}")
 

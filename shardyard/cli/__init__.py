@@ -4,6 +4,7 @@ Every failure ends here, as one message and one exit status. Nothing is imported
 commands need: the server, the worker and the live display are loaded by those that use them.
 """
 
+import gc
 import importlib
 import io
 import os
@@ -56,6 +57,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # Or Python would look through all that is loaded, on its way out.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -4,6 +4,7 @@ SQLite has one writer, and threads that queue for it in one process are far stea
 that retry. Gunicorn's main process only supervises that one.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -21,7 +22,8 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
 from handlers import logs
-from handlers.backends import before_fork, open_service
+from handlers.backends import open_service
+from handlers.stores import before_fork
 from scheduler import tokens
 from scheduler.data_folder import DataFolder
 from scheduler.service import Service
@@ -74,6 +76,7 @@ def serve(
             lacks_first_token=settings.tokens_required and not has_tokens,
             is_exposed_without_tls=not (listener.is_loopback or listener.tls),
         )
+        gc.freeze()  # So that the two processes go on sharing the pages of what is loaded.
         _Supervisor(_Server(settings, listener, worker, lambda: on_ready(ready))).run()
 
 

@@ -1,0 +1,61 @@
+"""Opens the store that the settings name. Commands that need no more than that load no web app.
+
+Google's libraries are an extra, and slow to load, so they are imported only when they are used.
+"""
+
+import multiprocessing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from typing import TypeVar
+
+from scheduler.data_folder import DataFolder
+from scheduler.errors import StartupError
+from scheduler.settings import Settings
+from scheduler.store import Store
+from scheduler.store.sqlite import SqliteStore
+
+T = TypeVar("T")
+
+
+def open_store(settings: Settings) -> Store:
+    if settings.keeps_records_in_folder:
+        return SqliteStore(DataFolder(settings.data).database)
+    with gcp_extra():
+        from handlers import google_cloud
+    return google_cloud.open_store()
+
+
+def before_fork(settings: Settings, use: Callable[[Store], T]) -> T:
+    """Checks the settings and uses the store, for a process that will go on to fork.
+
+    gRPC does not survive a fork, so Datastore is used from a child. `use` must be picklable.
+    """
+    check(settings)
+    if settings.keeps_records_in_folder:
+        return _use_store(settings, use)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_use_store, settings, use).result()
+
+
+def _use_store(settings: Settings, use: Callable[[Store], T]) -> T:
+    with closing(open_store(settings)) as store:
+        return use(store)
+
+
+def check(settings: Settings) -> None:
+    """Raises `StartupError` if Google Cloud is to be used and cannot be. Safe before a fork."""
+    if settings.backend == "gcp" or settings.pubsub:
+        with gcp_extra():
+            from handlers import google_cloud
+        google_cloud.check(settings)
+
+
+@contextmanager
+def gcp_extra() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise StartupError(
+            f"Google's libraries are not installed ({error}). In a clone, run: pip install '.[gcp]'"
+        ) from None
