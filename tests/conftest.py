@@ -22,7 +22,6 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "may_skip: needs what CI cannot install")
-    gc.set_threshold(20_000)  # Each full collection looks through all that the tests import.
 
 
 def pytest_collection_finish():

@@ -59,11 +59,12 @@ def _only_loopback():
 @contextmanager
 def served(app):
     server = make_server("127.0.0.1", 0, app)
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    (thread := threading.Thread(target=server.serve_forever, args=[0.01])).start()
     try:
         yield f"http://127.0.0.1:{server.port}"
     finally:
         server.shutdown()
+        thread.join()
 
 
 @pytest.fixture(scope="module")
