@@ -106,11 +106,13 @@ def survey(service: Service, rest: Callable[[], object] = lambda: None) -> Surve
 
     held: set[tuple[str, str]] = set()
     running = Counter[Requirements]()
+    attempt_count = 0
     for attempts in _pages(store, attempts_by_deadline, MAX_RUNNING):
+        attempt_count += len(attempts)
         held.update(place for attempt in attempts for place in _places(attempt))
         tasks = store.get_existing(Task, {attempt.task_key for attempt in attempts})
         running.update(task.requirements for task in tasks)
-        if running.total() >= _PAGE_SIZE:
+        if attempt_count >= _PAGE_SIZE:
             rest()
     for wanted, count in running.items():
         loads.of_queue(wanted, queue_prefixes(wanted)[0]).running += count
@@ -127,7 +129,7 @@ def survey(service: Service, rest: Callable[[], object] = lambda: None) -> Surve
 
     is_capped = (
         len(targets) == _MAX_TARGETS
-        or running.total() == MAX_RUNNING
+        or attempt_count == MAX_RUNNING
         or host_count == _MAX_HOSTS
         or any(load.waiting == MAX_DEPTH for load in loads.values())
     )

@@ -57,6 +57,18 @@ def test_an_attempt_that_beats_between_two_pages_is_counted_once(lab, monkeypatc
     assert len(tasks) < 3
 
 
+def test_an_attempt_whose_task_is_canceled_still_counts_toward_the_cap(lab, monkeypatch):
+    canceled = lab.submit()
+    lab.lease(device("A"))
+    lab.post(f"requests/{canceled}/cancel")
+    lab.now += 1
+    lab.submit(info(shard_count=2))
+    lab.lease(*map(device, "BC"), hostname="rack2")
+    monkeypatch.setattr("scheduler.survey.MAX_RUNNING", 2)
+    found = survey(lab.service)
+    assert (found.running, found.is_capped) == (1, True)
+
+
 def test_a_stopping_server_does_not_wait_for_a_sample_to_rest(lab, monkeypatch):
     lab.submit(info(shard_count=2))
     lab.lease(*map(device, "AB"))
