@@ -1,4 +1,4 @@
-"""Opens the store that the settings name. Commands that need no more than that load no web app.
+"""Opens the store that the settings name. On SQLite, that loads none of the web app.
 
 Google's libraries are an extra, and slow to load, so they are imported only when they are used.
 """
